@@ -26,8 +26,11 @@ func (c *content) growth() sizes {
 	c.fs.mu.Lock()
 	defer c.fs.mu.Unlock()
 	size := c.size()
-	return sizes{size: size, outgrown: c.node.outgrown && size > 0, unseen: size > c.shown.Load()}
+	return sizes{size: size, outgrown: c.node.outgrown && size > 0, unseen: c.hasUnseenGrowth()}
 }
+
+// hasUnseenGrowth needs fs.mu.
+func (c *content) hasUnseenGrowth() bool { return c.size() > c.shown.Load() }
 
 // noteSize takes in the size that n is about to be given. The caller holds fs.mu.
 func (n *node) noteSize(size uint64, from origin) {
@@ -51,9 +54,10 @@ func (c *content) noteShown(size uint64) {
 	}
 }
 
-// withholdGrowth makes the kernel ignore a new size in the entry that it is waiting for, and ask again. The caller holds fs.mu.
+// withholdGrowth makes the kernel ignore a new size in the entry that it is waiting for, and ask again.
+// The caller holds fs.mu, which is safe: a notice about attributes alone waits for no request.
 func (c *content) withholdGrowth() {
-	if c == nil || c.size() <= c.shown.Load() {
+	if c == nil || !c.hasUnseenGrowth() {
 		return
 	}
 	if kernel := c.fs.notices.attached(); kernel != nil {

@@ -100,7 +100,7 @@ func (f *file) awaitEarlierPieces(ctx context.Context, offset uint64) {
 	}
 }
 
-// appendOffset returns the end of the file. The kernel's idea of it is not refreshed by opening the file.
+// appendOffset returns the end of the file. The kernel appends at the size that it holds, without asking whether that is fresh.
 func (f *file) appendOffset(ctx context.Context, kernels uint64) (uint64, error) {
 	if f.end.Load() == 0 { // With data unsent, the end is ours.
 		if _, err := f.attributes(ctx); err != nil {
