@@ -151,7 +151,9 @@ func TestInteropRandomCuts(t *testing.T) {
 		for _, version := range []string{"3", "4.2"} {
 			t.Run(version+" "+protocol, func(t *testing.T) {
 				proxy := proxyTo(t, service)
-				fscases.CutAtRandom(t, rig.Knfsd("/export", version, protocol).With("port="+proxy.Port).Mount(t), proxy, 25)
+				// knfsd drops the duplicate of a version 3 call that is still running, which then waits for timeo.
+				export := rig.Knfsd("/export", version, protocol).With("timeo=30,port=" + proxy.Port)
+				fscases.CutAtRandom(t, export.Mount(t), proxy, 25)
 			})
 		}
 	}

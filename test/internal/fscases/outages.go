@@ -13,7 +13,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	"rdmafs/internal/rig"
 )
@@ -91,9 +90,7 @@ func CutAtRandom(t *testing.T, m *rig.Mount, proxy *rig.Proxy, cuts int) {
 		for cut := int64(1); cut <= int64(cuts) && !t.Failed(); cut++ {
 			// Each connection gets far enough to answer something, or the back-off would only grow.
 			proxy.CutAfter(3000 + random.Int64N(1<<(8+random.IntN(14))))
-			for proxy.Cuts.Load() < cut && !t.Failed() {
-				time.Sleep(time.Millisecond)
-			}
+			rig.Eventually(t, "the connection is cut", func() bool { return proxy.Cuts.Load() >= cut || t.Failed() })
 		}
 	})
 	rig.Eventually(t, "the daemon is back at its baseline", func() bool {
