@@ -112,12 +112,15 @@ func readText(t *testing.T, from io.Reader) int {
 // The kernel fills the rest of a file's last page with zeros, which a new size must not lay open.
 func TestFollowersOfAGrowingFileReadOnlyWhatWasWritten(t *testing.T) {
 	const lines = 200
+	// The more pages the kernel has to drop, the longer the last one lies open.
+	const start = 64 << 10
 	line := strings.Repeat("x", 36) + "\n"
 	server := rig.Serve(t)
 	for _, options := range []string{"ac", "actimeo=0"} {
 		t.Run(options, func(t *testing.T) {
 			m, name := server.With(options).Mount(t), rig.Name()
 			log := rig.Open(t, filepath.Join(server.Dir, name), os.O_WRONLY|os.O_CREATE)
+			rig.WriteAt(t, log, 0, strings.Repeat("x", start))
 			var done atomic.Bool
 			var followers sync.WaitGroup
 			defer followers.Wait()
@@ -139,12 +142,11 @@ func TestFollowersOfAGrowingFileReadOnlyWhatWasWritten(t *testing.T) {
 				}
 			})
 			for i := 0; i < lines && !t.Failed(); i++ {
-				_, err := log.WriteString(line)
-				rig.Must(t, err)
+				rig.WriteAt(t, log, int64(start+i*len(line)), line)
 				file, err := os.Open(m.Path(name))
 				rig.Must(t, err)
-				if got := readText(t, file); got != (i+1)*len(line) {
-					t.Errorf("an opening found %d bytes of %d", got, (i+1)*len(line))
+				if got, want := readText(t, file), start+(i+1)*len(line); got != want {
+					t.Errorf("an opening found %d bytes of %d", got, want)
 				}
 				rig.Must(t, file.Close())
 			}
