@@ -75,6 +75,7 @@ func TestInteropRefusedExports(t *testing.T) {
 }
 
 func TestInteropVerbsConformance(t *testing.T) {
+	t.Parallel() // It runs while the idle mount waits.
 	inLab(t, "RDMAFS_TEST_VERBS_ADDRS="+devices["rxe"]+","+devices["siw"]+" "+asTester+"./verbs.test", testBinary(t, "internal/rdma/verbs"))
 }
 

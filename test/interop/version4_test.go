@@ -60,6 +60,7 @@ func TestInteropDelegationsAreRecalled(t *testing.T) {
 }
 
 func TestInteropAnIdleMountKeepsItsLocks(t *testing.T) {
+	t.Parallel() // It mostly waits.
 	export, name := rig.Knfsd("/export", "4.2", "rdma"), rig.Name()
 	idle := export.Mount(t)
 	held := rig.Open(t, idle.Path(name), os.O_RDWR|os.O_CREATE)
