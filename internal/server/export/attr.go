@@ -55,6 +55,10 @@ func (o *Object) apply(change nfs.SetAttr) error {
 			return err
 		}
 	}
+	return o.setTimes(change)
+}
+
+func (o *Object) setTimes(change nfs.SetAttr) error {
 	if change.Atime == nil && change.Mtime == nil {
 		return nil
 	}

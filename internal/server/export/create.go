@@ -9,6 +9,9 @@ import (
 	"rdmafs/internal/nfs"
 )
 
+// The modes of an object for which the client names none.
+const privateFileMode, privateDirectoryMode = 0o600, 0o700
+
 // NewObject describes what Create makes.
 type NewObject struct {
 	Type nfs.FileType
@@ -36,6 +39,12 @@ func (o *Object) Create(name string, spec NewObject) (entry nfs.Entry, dir WCC, 
 			return err
 		}
 		var err error
+		if spec.Verifier != nil {
+			// If this fails, the plain way either works or finds the reason.
+			if child, err = o.makeStampedFile(name, spec.Attr); err == nil {
+				return nil
+			}
+		}
 		if child, err = o.makeChild(name, spec); err == nil {
 			return child.initialize(spec.Attr) // Under the lock, so that a duplicate finds the verifier in place.
 		}
@@ -71,11 +80,11 @@ func verifierAsTimes(verifier nfs.Verifier) nfs.SetAttr {
 }
 
 func (o *Object) makeChild(name string, spec NewObject) (*Object, error) {
-	mode := uint32(0o600)
+	mode := uint32(privateFileMode)
 	if spec.Attr.Mode != nil {
 		mode = uint32(*spec.Attr.Mode)
 	} else if spec.Type == nfs.Directory {
-		mode = 0o700
+		mode = privateDirectoryMode
 	}
 	var err error
 	switch spec.Type {
@@ -123,7 +132,40 @@ func (o *Object) makeFile(name string, mode uint32) (*Object, error) {
 	return child, nil
 }
 
-// initialize gives a new object its attributes. The client has applied its umask, so ours is undone.
+// makeStampedFile names a file only once it has its times, so that a server which
+// is killed leaves no file that the resent call would take for another client's.
+func (o *Object) makeStampedFile(name string, times nfs.SetAttr) (*Object, error) {
+	fd, err := unix.Openat(o.fd, ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, privateFileMode)
+	if err != nil {
+		return nil, err
+	}
+	unnamed, err := o.export.adopt(fd)
+	if err != nil {
+		return nil, err
+	}
+	defer unnamed.Close() // It is not kept for writing, since inotify would report no name for that.
+	if err := unnamed.setTimes(times); err != nil {
+		return nil, err
+	}
+	if err := o.link(unnamed, name); err != nil {
+		return nil, err
+	}
+	child, err := o.child(name)
+	if err != nil {
+		return nil, err
+	}
+	if child.id != unnamed.id { // Another program replaced it.
+		child.Close()
+		return nil, nfs.ErrExist
+	}
+	// Opened now, it can be written whatever mode the client goes on to set.
+	if d, err := child.descriptor(true); err == nil {
+		o.export.descriptors.release(d)
+	}
+	return child, nil
+}
+
+// initialize gives a new object its attributes. The client has applied its umask, so any other narrowing of the mode is undone.
 func (o *Object) initialize(attr nfs.SetAttr) error {
 	if attr.Mode != nil {
 		inherited := o.Attr.Mode & unix.S_ISGID

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/rig"
 )
 
 func TestReadAtTheEnd(t *testing.T) {
@@ -197,6 +198,30 @@ func TestExclusiveCreateOutlastsARestart(t *testing.T) {
 	}
 	_, err = create(0xfedcba9876543211)
 	expectError(t, "another client's", err, nfs.ErrExist)
+}
+
+// A server that is killed between the two would refuse the resent call.
+func TestAnExclusiveFileHasItsVerifierBeforeItsName(t *testing.T) {
+	f := newFixture(t)
+	unnamed, err := unix.Open(f.path(""), unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		t.Skip("this filesystem makes no unnamed files:", err)
+	}
+	closeFD(unnamed)
+	if rig.ChangedAfterCreation(t, f.path(""), "lock", func() {
+		_, _, err := f.object("").Create("lock", NewObject{Type: nfs.Regular, Verifier: new(nfs.Verifier(7))})
+		must(t, err)
+	}) {
+		t.Error("the file had its name first")
+	}
+}
+
+func TestExclusiveCreateFindsANameInAnUnwritableDirectory(t *testing.T) {
+	f := newFixture(t, "taken")
+	must(t, os.Chmod(f.path(""), 0o555))
+	_, _, err := f.object("").Create("taken", NewObject{Type: nfs.Regular, Verifier: new(nfs.Verifier(7))})
+	expectError(t, "creating it", err, nfs.ErrExist)
+	must(t, os.Chmod(f.path(""), 0o755))
 }
 
 func TestCookiesOutlastRemovalsAndARestart(t *testing.T) {

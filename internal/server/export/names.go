@@ -57,14 +57,18 @@ func (o *Object) Link(file *Object, name string) (WCC, error) {
 		if err := o.checkName(name, nfs.ErrExist); err != nil {
 			return err
 		}
-		// What is followed is the link in /proc, and never file itself.
-		if err := unix.Linkat(unix.AT_FDCWD, procPath(file.fd), o.fd, name, unix.AT_SYMLINK_FOLLOW); err != nil {
+		if err := o.link(file, name); err != nil {
 			return err
 		}
 		o.export.index.saw(file.id, place{o.id.inode, name})
 		_, err := file.stat()
 		return err
 	})
+}
+
+func (o *Object) link(file *Object, name string) error {
+	// What is followed is the link in /proc, and never file itself.
+	return unix.Linkat(unix.AT_FDCWD, procPath(file.fd), o.fd, name, unix.AT_SYMLINK_FOLLOW)
 }
 
 // Remove removes a name from the directory o.
