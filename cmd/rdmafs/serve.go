@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"syscall"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
@@ -44,6 +45,7 @@ func defineServe(flags *pflag.FlagSet) runner {
 }
 
 func serve(ctx context.Context, config server.Config) error {
+	syscall.Umask(0) // Undoing it afterwards would leave the wrong mode if the server were killed in between.
 	running, err := server.Start(config)
 	if err != nil {
 		return err

@@ -47,6 +47,16 @@ func TestServerRestartUnderLoad(t *testing.T) {
 	rig.Want(t, "the number of lines logged", strings.Count(m.Log(), "\n"), 6)
 }
 
+// A server that is killed between the two would leave the directory with the wrong mode, and no error.
+func TestADirectoryIsServedWithItsModeFromTheStart(t *testing.T) {
+	defer syscall.Umask(syscall.Umask(0o022))
+	server := rig.Serve(t)
+	m := server.Mount(t)
+	changed := rig.ChangedAfterCreation(t, server.Dir, "shared", func() { rig.Shell(t, m.Dir, "umask 002; mkdir shared") })
+	rig.Want(t, "whether its mode was set afterwards", changed, false)
+	rig.Want(t, "its mode", rig.Shell(t, server.Dir, "stat -c %a shared"), "775\n")
+}
+
 func TestFailoverToTCPAndBack(t *testing.T) {
 	server := rig.Serve(t)
 	rdma := rig.NewProxy(t, server.RDMAPort)
