@@ -87,7 +87,7 @@ func (c *client) Create(ctx context.Context, who *nfs.Identity, name nfs.Name, s
 // createOrFind avoids UNCHECKED, which would not say whether it made the file, and may change one that exists.
 func (c *client) createOrFind(ctx context.Context, who *nfs.Identity, name nfs.Name, mode nfs.Mode) (created nfs.Created, err error) {
 	for range maxCreateRaces {
-		created, err = c.createGuarded(ctx, who, name, mode)
+		created, err = c.createGuarded(ctx, who, name, mode, func() (bool, error) { return c.created(ctx, who, name, mode) })
 		exists := errors.Is(err, nfs.ErrExist)
 		// A server may check the right to create before it looks for the name.
 		if !exists && !errors.Is(err, nfs.ErrAccess) && !errors.Is(err, nfs.ErrROFS) {
@@ -106,11 +106,11 @@ func (c *client) createOrFind(ctx context.Context, who *nfs.Identity, name nfs.N
 	return created, err
 }
 
-func (c *client) createGuarded(ctx context.Context, who *nfs.Identity, name nfs.Name, mode nfs.Mode) (nfs.Created, error) {
+func (c *client) createGuarded(ctx context.Context, who *nfs.Identity, name nfs.Name, mode nfs.Mode, tookEffect func() (bool, error)) (nfs.Created, error) {
 	args := nameArgs(name)
 	args.Uint32(uint32(wire.Guarded))
 	wire.EncodeSetAttr(args, nfs.SetAttr{Mode: &mode})
-	entry, dir, err := c.make(ctx, wire.Create, who, name, args, nil)
+	entry, dir, err := c.make(ctx, wire.Create, who, name, args, tookEffect)
 	return nfs.Created{Entry: entry, Dir: dir, New: err == nil}, err
 }
 
@@ -120,7 +120,7 @@ func (c *client) createExclusive(ctx context.Context, who *nfs.Identity, name nf
 	args.Uint64(rand.Uint64())
 	entry, dir, err := c.make(ctx, wire.Create, who, name, args, nil)
 	if errors.Is(err, nfs.ErrNotSupported) {
-		return c.createGuarded(ctx, who, name, mode)
+		return c.createGuarded(ctx, who, name, mode, nil) // A wrong guess would give two clients one lock file.
 	}
 	if err != nil {
 		return nfs.Created{Dir: dir}, err

@@ -33,6 +33,12 @@ func (c *client) moved(ctx context.Context, who *nfs.Identity, from, to nfs.Name
 	return found.Handle != "" && (from.Was == "" || found.Handle == from.Was), err
 }
 
+// created reports whether a name holds a file as CREATE would have left it.
+func (c *client) created(ctx context.Context, who *nfs.Identity, name nfs.Name, mode nfs.Mode) (bool, error) {
+	found, err := c.find(ctx, who, name)
+	return found.Attr.Type == nfs.Regular && found.Attr.Size == 0 && found.Attr.Mode == mode, err
+}
+
 // made reports whether a name holds what was asked for.
 func (c *client) made(ctx context.Context, who *nfs.Identity, name nfs.Name, object nfs.NewObject) (bool, error) {
 	found, err := c.find(ctx, who, name)

@@ -43,6 +43,34 @@ func TestAMkdirWhoseReplyWasLost(t *testing.T) {
 	}
 }
 
+// Whoever makes a file may write it whatever its mode, so it matters whether the file counts as new.
+func TestACreateWhoseReplyWasLost(t *testing.T) {
+	exists := failure(nfs.ErrExist, 2)
+	ours := foundAs(v3.Fattr3{Type: v3.NF3REG, Mode: 0o444})
+	written := foundAs(v3.Fattr3{Type: v3.NF3REG, Mode: 0o444, Size: 1})
+	unlike := foundAs(v3.Fattr3{Type: v3.NF3REG, Mode: 0o644})
+	for name, c := range map[string]struct {
+		steps            []step
+		exclusive, isNew bool
+		err              error
+	}{
+		"was not lost":               {steps: []step{{"CREATE", nil, exists}, ours}},
+		"ran":                        {steps: []step{{"CREATE", nil, resent{exists}}, ours, ours}, isNew: true},
+		"ran and was diverted":       {steps: []step{{"CREATE", nil, diverted{}}, ours, ours}, isNew: true},
+		"met a file with data":       {steps: []step{{"CREATE", nil, resent{exists}}, written, written}},
+		"met a file of another mode": {steps: []step{{"CREATE", nil, resent{exists}}, unlike, unlike}},
+		"is never guessed at for a lock file": {
+			steps: []step{{"CREATE", nil, failure(nfs.ErrNotSupported, 2)}, {"CREATE", nil, resent{exists}}}, exclusive: true, err: nfs.ErrExist,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			created, err := clientOf(play(t, c.steps...)).Create(t.Context(), nil, someName, nfs.NewFile{Mode: 0o444, Exclusive: c.exclusive})
+			equal(t, err, c.err)
+			equal(t, created.New, c.isNew)
+		})
+	}
+}
+
 func TestAResentMknodDoesNotTakeAnotherDeviceForItsOwn(t *testing.T) {
 	c := clientOf(play(t, step{"MKNOD", nil, resent{failure(nfs.ErrExist, 2)}}, foundAs(v3.Fattr3{Type: v3.NF3CHR})))
 	_, _, err := c.Make(t.Context(), nil, someName, nfs.NewObject{Type: nfs.CharDevice, Device: nfs.Device{Major: 1}})
