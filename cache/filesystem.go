@@ -13,6 +13,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/order"
 	"rdmafs/internal/options"
 	"rdmafs/internal/stats"
 	"rdmafs/internal/vfs"
@@ -20,7 +21,7 @@ import (
 
 // filesystem is one mounted export. It implements vfs.FS.
 type filesystem struct {
-	ops      nfs.Ops
+	ops      *order.Ops
 	limits   nfs.Limits
 	settings options.Cache
 	log      *logrus.Logger
@@ -62,7 +63,7 @@ type filesystem struct {
 
 func newFS(ops nfs.Ops, settings options.Cache, log *logrus.Logger) *filesystem {
 	fs := &filesystem{
-		ops: ops, limits: ops.Limits(), settings: settings, log: log, counters: &stats.Cache{},
+		limits: ops.Limits(), settings: settings, log: log, counters: &stats.Cache{},
 		born:     time.Now(),
 		hiding:   make(chan struct{}, 1),
 		nodes:    map[vfs.NodeID]*node{},
@@ -70,6 +71,7 @@ func newFS(ops nfs.Ops, settings options.Cache, log *logrus.Logger) *filesystem 
 		open:     map[*content]struct{}{},
 	}
 	fs.life, fs.abandon = context.WithCancel(context.Background())
+	fs.ops = order.New(fs.life, ops)
 	fs.memory = newBudget(settings.Size, &fs.counters.MemoryBytes, fs.hurry)
 	fs.notices = newNotices()
 	root := fs.intern(ops.Root(), fs.now())
@@ -159,8 +161,10 @@ func (fs *filesystem) Close(ctx context.Context) error {
 		}
 	}
 	fs.dropAllEarly()
+	_ = fs.ops.Settle(fs.life) // A later mount could not wait for these.
 	fs.waitForClosedFiles()
 	fs.abandon()
+	fs.ops.Wait()
 	fs.workers.Wait()
 	fs.notices.stop()
 

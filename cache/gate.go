@@ -81,9 +81,7 @@ func (fs *filesystem) keepHidden(n *node) *content {
 
 // barOpens holds off the opening of whatever has the name l, until leave is called.
 func (fs *filesystem) barOpens(ctx context.Context, l link) (leave func(), err error) {
-	fs.mu.Lock()
-	n := l.parent.dir.known(l.name)
-	fs.mu.Unlock()
+	n := fs.known(l)
 	if n == nil {
 		return func() {}, nil
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/order"
 	"rdmafs/internal/userns"
 	"rdmafs/internal/vfs"
 )
@@ -58,6 +59,9 @@ func (fs *filesystem) CreateUnnamed(ctx context.Context, who *nfs.Identity, dir 
 	defer fs.unlockHiding()
 	entry, f, err := fs.Create(ctx, who, name, perm, flags|syscall.O_EXCL)
 	if err != nil {
+		if ctx.Err() != nil { // The creation may go on, and this follows it.
+			fs.workers.Go(func() { _, _ = fs.ops.Remove(fs.life, who, l.onServer(), false) })
+		}
 		return vfs.Entry{}, nil, err
 	}
 	fs.setHidden(f.(*file).content, &hiddenName{link: l, who: who})
@@ -76,14 +80,43 @@ func (fs *filesystem) lockHiding(ctx context.Context) error {
 
 func (fs *filesystem) unlockHiding() { <-fs.hiding }
 
-// hideIfOpen gives the file at l a hidden name, if it is open here and has none, and then returns its content.
-func (fs *filesystem) hideIfOpen(ctx context.Context, who *nfs.Identity, l link, how hiding) (*content, error) {
-	fs.mu.Lock()
-	var c *content
-	if n := l.parent.dir.known(l.name); n != nil {
-		c = n.content
+// displace runs a change that takes the first of the names from its file. If that file needs a hidden name,
+// change is given its content, and runs to its end: stopped halfway, it would leave a name missing or a hidden one behind.
+func (fs *filesystem) displace(ctx context.Context, change func(ctx context.Context, open *content) error, names ...link) error {
+	leave, err := fs.barOpens(ctx, names[0])
+	if err != nil {
+		return err
 	}
-	fs.mu.Unlock()
+	open, err := fs.claimForHiding(ctx, names[0])
+	if open == nil {
+		defer leave()
+		if err != nil {
+			return err
+		}
+		return change(ctx, nil)
+	}
+	return fs.ops.Together(ctx, fs.targets(names...), func(ctx context.Context) error { return change(ctx, open) }, func() {
+		open.unreference()
+		fs.unlockHiding()
+		leave()
+	})
+}
+
+func (fs *filesystem) targets(names ...link) (targets []order.Target) {
+	for _, l := range names {
+		targets = append(targets, order.Names(fs.occupied(l))...)
+	}
+	return targets
+}
+
+// claimForHiding returns the content of the file at l, if that is open here and has no hidden name.
+// The caller then holds a reference to it, and fs.hiding.
+func (fs *filesystem) claimForHiding(ctx context.Context, l link) (*content, error) {
+	n := fs.known(l)
+	if n == nil {
+		return nil, nil
+	}
+	c := fs.contentOf(n)
 	if c == nil {
 		return nil, nil
 	}
@@ -93,21 +126,24 @@ func (fs *filesystem) hideIfOpen(ctx context.Context, who *nfs.Identity, l link,
 	if err := fs.lockHiding(ctx); err != nil {
 		return nil, err
 	}
-	defer fs.unlockHiding()
 	if !fs.keepOpen(c) {
+		fs.unlockHiding()
 		return nil, nil
 	}
-	defer c.unreference()
+	return c, nil
+}
 
+// hide gives the file at l a hidden name. The caller holds fs.hiding.
+func (fs *filesystem) hide(ctx context.Context, who *nfs.Identity, c *content, l link, how hiding) error {
 	name := &hiddenName{link: link{l.parent, newHiddenName()}, who: who}
 	if how == moveName || fs.protected(who, l, c.node) || fs.link(ctx, who, c.node, name.link) != nil {
 		if err := fs.rename(ctx, who, l, name.link); err != nil {
-			return nil, err
+			return err
 		}
 		name.moved = true
 	}
 	fs.setHidden(c, name)
-	return c, nil
+	return nil
 }
 
 // protected reports whether a sticky directory may let who make a name for n, and then not remove it.
@@ -149,16 +185,12 @@ func (fs *filesystem) setHidden(c *content, name *hiddenName) {
 	}
 }
 
-// unhide undoes hideIfOpen after the rename onto original has failed.
+// unhide undoes hide after the rename onto original has failed. The caller holds fs.hiding.
 func (fs *filesystem) unhide(ctx context.Context, c *content, original link) {
-	if fs.lockHiding(ctx) != nil {
-		return
-	}
-	defer fs.unlockHiding()
 	defer fs.setHidden(c, nil)
-	if name := c.hidden; name != nil && name.moved {
+	if name := c.hidden; name.moved {
 		fs.reportLeftover(name, fs.rename(ctx, name.who, name.link, original))
-	} else if name != nil {
+	} else {
 		fs.reportLeftover(name, fs.remove(ctx, name.who, name.link, false))
 	}
 }
@@ -231,20 +263,17 @@ func (fs *filesystem) evacuate(ctx context.Context, who *nfs.Identity, l link) e
 	if err := fs.lockHiding(ctx); err != nil {
 		return err
 	}
-	defer fs.unlockHiding()
-	for name, c := range fs.hiddenIn(l) {
-		moved := &hiddenName{link: link{l.parent, name}, who: who, moved: true}
-		switch err := fs.rename(ctx, who, c.hidden.link, moved.link); {
-		case err == nil:
-			fs.setHidden(c, moved)
-		case isGone(err):
-		case ctx.Err() != nil:
-			return err
-		default:
-			return syscall.ENOTEMPTY
+	return fs.ops.Together(ctx, fs.targets(l), func(ctx context.Context) error {
+		for name, c := range fs.hiddenIn(l) {
+			moved := &hiddenName{link: link{l.parent, name}, who: who, moved: true}
+			if err := fs.rename(ctx, who, c.hidden.link, moved.link); err == nil {
+				fs.setHidden(c, moved)
+			} else if !isGone(err) {
+				return syscall.ENOTEMPTY
+			}
 		}
-	}
-	return nil
+		return nil
+	}, fs.unlockHiding)
 }
 
 func (fs *filesystem) hiddenIn(l link) map[string]*content {

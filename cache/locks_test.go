@@ -32,7 +32,7 @@ type lockingFile struct {
 func mountLocking(t *testing.T) (*lockingServer, *filesystem) {
 	fake, fs := mountFake(t, 1, "")
 	server := &lockingServer{fakeServer: fake}
-	fs.ops = server
+	fs.ops.Ops = server
 	return server, fs
 }
 

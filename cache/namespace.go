@@ -96,16 +96,12 @@ func (fs *filesystem) Unlink(ctx context.Context, who *nfs.Identity, name vfs.Na
 	if err != nil {
 		return err
 	}
-	leave, err := fs.barOpens(ctx, l)
-	if err != nil {
-		return err
-	}
-	defer leave()
-	hidden, err := fs.hideIfOpen(ctx, who, l, moveName)
-	if hidden != nil || err != nil {
-		return err
-	}
-	return fs.remove(ctx, who, l, false)
+	return fs.displace(ctx, func(ctx context.Context, open *content) error {
+		if open != nil {
+			return fs.hide(ctx, who, open, l, moveName)
+		}
+		return fs.remove(ctx, who, l, false)
+	}, l)
 }
 
 // RemoveDir removes a directory that is empty but for this mount's hidden files.
@@ -163,24 +159,24 @@ func (fs *filesystem) Rename(ctx context.Context, who *nfs.Identity, from, to vf
 	if err := fs.evacuate(ctx, who, target); err != nil {
 		return err
 	}
-	leave, err := fs.barOpens(ctx, target)
-	if err != nil {
+	return fs.displace(ctx, func(ctx context.Context, open *content) error {
+		if open == nil {
+			return fs.rename(ctx, who, source, target)
+		}
+		if err := fs.hide(ctx, who, open, target, keepName); err != nil {
+			return err
+		}
+		err := fs.rename(ctx, who, source, target)
+		if err != nil {
+			fs.unhide(ctx, open, target)
+		}
 		return err
-	}
-	defer leave()
-	hidden, err := fs.hideIfOpen(ctx, who, target, keepName)
-	if err != nil {
-		return err
-	}
-	if err = fs.rename(ctx, who, source, target); err != nil && hidden != nil {
-		fs.unhide(ctx, hidden, target)
-	}
-	return err
+	}, target, source)
 }
 
 func (fs *filesystem) rename(ctx context.Context, who *nfs.Identity, source, target link) error {
 	sent := fs.now()
-	sourceUpdate, targetUpdate, err := fs.ops.Rename(ctx, who, fs.occupied(source), target.onServer())
+	sourceUpdate, targetUpdate, err := fs.ops.Rename(ctx, who, fs.occupied(source), fs.occupied(target))
 	fs.mu.Lock()
 	moved, replaced := source.parent.dir.known(source.name), target.parent.dir.known(target.name)
 	if err == nil && moved != replaced {

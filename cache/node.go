@@ -65,12 +65,17 @@ type link struct {
 
 func (l link) onServer() nfs.Name { return nfs.Name{Dir: l.parent.handle, Name: l.name} }
 
-// occupied is onServer for a name that is to be removed or moved.
-func (fs *filesystem) occupied(l link) nfs.Name {
+// known returns what a name was last seen to stand for, or nil.
+func (fs *filesystem) known(l link) *node {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
+	return l.parent.dir.known(l.name)
+}
+
+// occupied is onServer for a name that is to be removed or moved.
+func (fs *filesystem) occupied(l link) nfs.Name {
 	name := l.onServer()
-	if n := l.parent.dir.known(l.name); n != nil {
+	if n := fs.known(l); n != nil {
 		name.Was = n.handle
 	}
 	return name

@@ -21,7 +21,7 @@ const (
 // walk follows a program that reads a directory's files one after another. fs.mu guards it.
 type walk struct {
 	// orders are the listing's and the sorted one, as of when the directory had last changed and so many names.
-	orders  [2]order
+	orders  [2]sequence
 	changed moment
 	known   int
 	last    string
@@ -29,13 +29,13 @@ type walk struct {
 	run int
 }
 
-type order struct {
+type sequence struct {
 	names []string
 	index map[string]int
 }
 
-func newOrder(names []string) order {
-	o := order{names, make(map[string]int, len(names))}
+func newSequence(names []string) sequence {
+	o := sequence{names, make(map[string]int, len(names))}
 	for i, name := range names {
 		o.index[name] = i
 	}
@@ -80,7 +80,7 @@ func (d *directory) follow(name string) []string {
 	w.last = name
 	// Waiting for the number of names to double keeps the cost of sorting in proportion.
 	if known := len(d.current); known <= maxSiblings && (known > 2*w.known || w.changed != d.changed && d.pages[0] != nil) {
-		w.orders = [2]order{newOrder(d.listed()), newOrder(slices.Sorted(maps.Keys(d.current)))}
+		w.orders = [2]sequence{newSequence(d.listed()), newSequence(slices.Sorted(maps.Keys(d.current)))}
 		w.changed, w.known = d.changed, known
 	}
 	for _, o := range w.orders {

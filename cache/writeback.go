@@ -102,9 +102,12 @@ func (c *content) flush(ctx context.Context, goal extentState) error {
 	return nil
 }
 
-// AwaitClosed returns when the server has been told of every file that no program has open any more.
-// After it and Sync, Close has nothing to wait for.
+// AwaitClosed returns when the server has answered the changes of killed programs, and has been told of
+// every file that no program has open any more. After it and Sync, Close has nothing to wait for.
 func (fs *filesystem) AwaitClosed(ctx context.Context) error {
+	if err := fs.ops.Settle(ctx); err != nil {
+		return err
+	}
 	for _, c := range fs.openContents() {
 		if err := c.awaitClosed(ctx); err != nil {
 			return err

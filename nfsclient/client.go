@@ -19,7 +19,8 @@
 // a [syscall.Errno], with the errors of package [io/fs], or with the context's error.
 //
 // While the server is unreachable, a call waits until its context ends or the option soft
-// gives up. A change whose call ended in either way may still take effect.
+// gives up. A change whose call ended in either way may still take effect. If its context ended,
+// the client's later calls on that file or name wait for its outcome, so that it undoes none of them.
 package nfsclient
 
 import (
@@ -34,6 +35,7 @@ import (
 	"rdmafs/internal/attach"
 	"rdmafs/internal/handoff"
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/order"
 )
 
 // ErrUnreachable is wrapped by the failures of Dial that may pass by themselves.
@@ -68,28 +70,30 @@ type dialled = handoff.Sealed[*attach.Dialled]
 // Client is a connection to one export. It reconnects by itself, and may be used concurrently.
 type Client struct {
 	dialled
-	ops      nfs.Ops
+	ops      *order.Ops
 	limits   nfs.Limits
 	readOnly bool
 
-	// life ends with Close. running counts the calls and the changes that they left behind.
+	// life ends with Close. running counts the calls.
 	life    context.Context
 	end     context.CancelFunc
 	running sync.WaitGroup
+	// endChanges gives up the changes whose callers have left.
+	endChanges context.CancelFunc
 
 	mu    sync.Mutex
 	files map[*openFile]struct{}
-	// abandoned holds, for each file, the changes that are still under way though their callers have left.
-	abandoned map[nfs.Handle][]chan struct{}
 }
 
 func newClient(export *attach.Dialled) *Client {
 	c := &Client{
-		dialled: handoff.Seal(export), ops: export.Ops, limits: export.Ops.Limits(),
+		dialled: handoff.Seal(export), limits: export.Ops.Limits(),
 		readOnly: export.Options.Kernel.Flags&syscall.MS_RDONLY != 0,
-		files:    map[*openFile]struct{}{}, abandoned: map[nfs.Handle][]chan struct{}{},
+		files:    map[*openFile]struct{}{},
 	}
 	c.life, c.end = context.WithCancel(context.Background())
+	changes, endChanges := context.WithCancel(context.Background())
+	c.ops, c.endChanges = order.New(changes, export.Ops), endChanges
 	return c
 }
 
@@ -156,5 +160,8 @@ func (c *Client) Close(ctx context.Context) error {
 	for f := range c.files {
 		_ = f.remote.Close(farewell) // The server drops what is left with the session.
 	}
+	_ = c.ops.Settle(farewell)
+	c.endChanges()
+	c.ops.Wait()
 	return handoff.Open(c).Close(ctx)
 }

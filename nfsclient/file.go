@@ -185,9 +185,6 @@ func (f *File) Stat() (info fs.FileInfo, err error) {
 }
 
 func (f *openFile) stat(ctx context.Context) (nfs.Attr, error) {
-	if err := f.client.awaitAbandoned(ctx, f.handle); err != nil {
-		return nfs.Attr{}, err
-	}
 	attr, err := f.client.ops.GetAttr(ctx, nil, f.handle)
 	if err == nil {
 		f.size.Store(int64(attr.Size))
@@ -207,10 +204,8 @@ func (f *File) Truncate(size int64) error {
 
 func (f *openFile) truncate(ctx context.Context, size int64) error {
 	f.size.Store(size)
-	return f.client.changeInOrder(ctx, f.handle, func(ctx context.Context) error {
-		_, err := f.remote.SetAttr(ctx, nfs.SetAttr{Size: new(uint64(size)), Mtime: &nfs.SetTime{Now: true}})
-		return err
-	})
+	_, err := f.remote.SetAttr(ctx, nfs.SetAttr{Size: new(uint64(size)), Mtime: &nfs.SetTime{Now: true}})
+	return err
 }
 
 // Close waits for the calls that are running on the file, and closes it. It cannot lose
@@ -222,12 +217,15 @@ func (f *File) Close() error {
 	}
 	s.using.Lock()
 	defer s.using.Unlock()
-	return c.runOn(context.Background(), "close", s.name, func(context.Context) error {
+	return c.runOn(context.Background(), "close", s.name, func(ctx context.Context) error {
 		if s.remote == nil {
 			return nil
 		}
-		err := c.changeInOrder(f.ctx, s.handle, s.closeRemote)
-		if errors.Is(err, f.ctx.Err()) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(f.ctx, cancel)()
+		err := s.closeRemote(ctx)
+		if f.ctx.Err() != nil && errors.Is(err, context.Canceled) {
 			return nil
 		}
 		return err

@@ -101,7 +101,7 @@ func (f *openFile) adopt(ctx context.Context, entry nfs.Entry, opened nfs.Opened
 	}
 	c := f.client
 	if err != nil {
-		_ = c.changeInOrder(ctx, entry.Handle, opened.File.Close)
+		_ = opened.File.Close(ctx)
 		return err
 	}
 	c.mu.Lock()

@@ -122,9 +122,6 @@ func (f *openFile) writeAt(ctx context.Context, p []byte, offset int64) (int, er
 	if err := f.checkWrite(offset, len(p)); err != nil {
 		return 0, err
 	}
-	if err := f.client.awaitAbandoned(ctx, f.handle); err != nil {
-		return 0, err
-	}
 	// One stable WRITE costs less than a WRITE and a COMMIT.
 	n, unstable, err := f.send(ctx, p, offset, pieces(p, offset, f.client.limits.MaxWrite) == 1)
 	if n == 0 || unstable.first.Load() == nil {
@@ -167,23 +164,18 @@ func (f *openFile) send(ctx context.Context, p []byte, offset int64, stable bool
 			return 0, err
 		}
 		data := buf.Clone(piece)
-		var sent atomic.Int64
-		err := f.client.change(ctx, f.handle, func(ctx context.Context) error {
-			defer data.Release()
-			for done := 0; done < data.Len(); {
-				result, err := f.remote.Write(ctx, uint64(offset)+uint64(done), data.Slice(done, data.Len()), stable)
-				if err != nil {
-					return err
-				}
-				if !result.Stable {
-					seen.note(result.Verifier)
-				}
-				done += result.Count
-				sent.Store(int64(done))
+		defer data.Release()
+		for done := 0; done < data.Len(); {
+			result, err := f.remote.Write(ctx, uint64(offset)+uint64(done), data.Slice(done, data.Len()), stable)
+			if err != nil {
+				return done, err
 			}
-			return nil
-		})
-		return int(sent.Load()), err
+			if !result.Stable {
+				seen.note(result.Verifier)
+			}
+			done += result.Count
+		}
+		return len(piece), nil
 	})
 	return n, seen, err
 }

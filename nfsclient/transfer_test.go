@@ -53,8 +53,8 @@ func openFake(t *testing.T, data []byte) (*fakeExport, *File) {
 	f, err := client.OpenFile(t.Context(), "f", os.O_RDWR, 0)
 	rig.Must(t, err)
 	t.Cleanup(func() {
-		client.running.Wait()
-		rig.Want(t, "the files with abandoned changes", len(client.abandoned), 0)
+		client.ops.Wait()
+		rig.Must(t, client.ops.Settle(t.Context())) // That has ended, so nothing may be left to wait for.
 	})
 	return export, f
 }
@@ -321,7 +321,7 @@ func (r *replacedDirectory) Access(ctx context.Context, who *nfs.Identity, objec
 func TestASecondTryKeepsNothingOfTheFirst(t *testing.T) {
 	export, f := openFake(t, nil)
 	client := f.shared.client
-	client.ops = &replacedDirectory{fakeExport: export}
+	client.ops.Ops = &replacedDirectory{fakeExport: export}
 	f, err := client.Open(t.Context(), "f")
 	rig.Must(t, err)
 	_, err = f.Seek(1, io.SeekStart)

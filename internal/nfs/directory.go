@@ -6,7 +6,8 @@ import "strings"
 type Name struct {
 	Dir  Handle
 	Name string
-	// Was is what the name was last seen to stand for, or empty. It only helps to tell whether a call whose reply was lost ran.
+	// Was is what the name was last seen to stand for, or empty. It is not sent. It helps to tell whether
+	// a call whose reply was lost ran, and which calls have to follow one that was abandoned.
 	Was Handle
 }
 

@@ -58,6 +58,11 @@ func (f *file) Unlock(ctx context.Context, owner nfs.LockOwner, span nfs.Range) 
 }
 
 func (f *file) TestLock(ctx context.Context, lock nfs.Lock) (*nfs.Lock, error) {
+	l, err := f.manager.enter(ctx, f.handle) // A lock whose caller has left is given back first.
+	if err != nil {
+		return nil, err
+	}
+	l.leave()
 	return f.manager.test(ctx, f.request(lock))
 }
 

@@ -158,6 +158,9 @@ func (f *File) Unlock(ctx context.Context, owner nfs.LockOwner, span nfs.Range) 
 
 // TestLock returns the range and kind of a lock that stands in the way, or nil.
 func (f *File) TestLock(ctx context.Context, lock nfs.Lock) (*nfs.Lock, error) {
+	if err := f.table.tidyNow(ctx, f.file.handle); err != nil { // A lock whose caller has left is given back first.
+		return nil, err
+	}
 	var conflict nfs.Lock
 	err := f.table.session.Run(ctx, func(era *session.Era) error {
 		owner := wire.Owner{Client: era.Client(), Open: f.open.owner, Lock: lock.Owner}
