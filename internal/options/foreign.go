@@ -22,7 +22,7 @@ type Foreign struct {
 
 // Harmless options are accepted, so that a line written for the kernel's client works.
 var Harmless = []Foreign{
-	{"defaults auto noauto user user= nouser users owner noowner group nogroup nofail _netdev comment= x-* X-* silent loud", "They are for mount(8) and systemd."},
+	{"defaults auto noauto user user= nouser users nousers owner noowner group nogroup nofail _netdev _rnetdev helper= uhelper= comment= x-* X-* silent loud", "They are for mount(8) and systemd."},
 	{"intr nointr posix noposix mand nomand iversion noiversion", "The kernel's client ignores them too."},
 	{"atime noatime diratime nodiratime relatime norelatime strictatime nostrictatime lazytime nolazytime dirsync", "The server keeps the times, and makes each change to a directory durable."},
 	{"sharecache nosharecache fsc fsc= nofsc softreval nosoftreval alignwrite noalignwrite", "Each mount has its own cache, in memory. It never serves expired attributes, and sends only the bytes that were written."},
@@ -30,6 +30,7 @@ var Harmless = []Foreign{
 	{"mountproto=tcp mountproto=tcp6 mountproto=udp mountproto=udp6 mountvers=3 namlen=", "MOUNT version 3 is used, over TCP, and the server says how long a name may be."},
 	{"clientaddr= migration nomigration trunkdiscovery notrunkdiscovery max_connect= fatal_neterrors=", "Callbacks share the mount's connection, and only the addresses that are given are used."},
 	{"xprtsec=none", "It is what happens anyway."},
+	{"seclabel bsize= mountaddr=unspecified mountproto=auto mountvers=0 user_id= group_id= max_read=", "The kernel prints them to describe a mount, so a copied line has them."},
 }
 
 // Refused options fail the mount, even with sloppy.
@@ -53,12 +54,12 @@ func (f Foreign) matches(name, value string) bool {
 	})
 }
 
-func (m *Mount) applyForeign(name, value string) error {
-	matches := func(f Foreign) bool { return f.matches(name, value) }
-	if slices.ContainsFunc(Harmless, matches) {
-		return nil
-	}
-	if at := slices.IndexFunc(Refused, matches); at >= 0 {
+func isHarmless(name, value string) bool {
+	return slices.ContainsFunc(Harmless, func(f Foreign) bool { return f.matches(name, value) })
+}
+
+func (m *Mount) applyUnknown(name, value string) error {
+	if at := slices.IndexFunc(Refused, func(f Foreign) bool { return f.matches(name, value) }); at >= 0 {
 		return fmt.Errorf("option %s: %s", name, Refused[at].Reason)
 	}
 	if m.sloppy {

@@ -186,8 +186,10 @@ func (m *Mount) apply(item string) error {
 	name, value, hasValue := strings.Cut(item, "=")
 	option := find(name)
 	switch {
+	case isHarmless(name, value):
+		return nil
 	case option == nil:
-		return m.applyForeign(name, value)
+		return m.applyUnknown(name, value)
 	case item == "rdirplus=force", item == "rdirplus=none":
 		m.Server.NoReadDirPlus = value == "none"
 		return nil

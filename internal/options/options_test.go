@@ -1,6 +1,7 @@
 package options
 
 import (
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -18,6 +19,13 @@ func TestMeanings(t *testing.T) {
 			"mountaddr=10.0.0.1,mountvers=3,mountproto=tcp,local_lock=none,addr=10.0.0.1,clientaddr=10.0.0.2": func(m *Mount) bool {
 			return m.Server.Protocol == RDMA && m.Server.Address == "10.0.0.1"
 		},
+		"rw,seclabel,lazytime,vers=3,bsize=4096,softerr,softreval,posix,nocto,noacl,rdirplus=force,nosharecache,noresvport,fatal_neterrors=none," +
+			"sec=null,mountaddr=unspecified,mountvers=0,mountport=0,mountproto=auto,fsc,lookupcache=pos,noalignwrite,write=wait": func(m *Mount) bool {
+			return slices.Equal(m.Server.Security, []string{"none"}) && m.Server.MountHost == ""
+		},
+		"rw,nosuid,nodev,relatime,user_id=7,group_id=7,max_read=1048576": func(m *Mount) bool { return m.Kernel.UID == nil },
+		"sec=krb5:null":      func(m *Mount) bool { return slices.Equal(m.Server.Security, []string{"krb5", "none"}) },
+		"actimeo=4294967295": func(m *Mount) bool { return m.Cache.FileAttributes.Min > 200*24*time.Hour },
 		"defaults,noauto,user,user=me,_netdev,nofail,comment=x,x-systemd.idle-timeout=1min,intr,bg": func(m *Mount) bool { return m.Daemon.Retry == 10000*time.Minute },
 		"minorversion=1,vers=4,proto=rdma6": func(m *Mount) bool {
 			return len(m.Server.Versions) == 1 && m.Server.Versions[0] == V41 && m.Server.IPv6Only
@@ -85,6 +93,11 @@ func TestSources(t *testing.T) {
 		"[fe80::1%eth0]:/x":     {Host: "fe80::1%eth0", Path: "/x"},
 		"nfs://host":            {Host: "host", Path: "/"},
 		"nfs://[::1]:2050/a%20": {Host: "::1", Port: 2050, Path: "/a "},
+		"host://export":         {Host: "host", Path: "/export"},
+		"[::1]:///a/b":          {Host: "::1", Path: "/a/b"},
+		"host:/a://b":           {Host: "host", Path: "/a://b"},
+		"NFS://host/x":          {Host: "host", Path: "/x"},
+		"nfs4://host/x":         {},
 		"host":                  {}, "host:data": {}, ":/x": {}, "::1:/x": {}, "[nope]:/x": {}, "me@host:/x": {},
 		"nfs://host:0/": {}, "nfs:///x": {}, "nfs://host/x?version=3": {}, "http://host/x": {},
 	} {

@@ -13,8 +13,10 @@ var ErrSharedTicket = errors.New("under allow_other every user would act with on
 
 func setSecurity(m *Mount, value string) error {
 	m.Server.Security = strings.Split(value, ":")
-	for _, flavor := range m.Server.Security {
-		if flavor != "sys" && flavor != "none" && !isKerberos(flavor) {
+	for i, flavor := range m.Server.Security {
+		if flavor == "null" { // It is how the kernel prints none.
+			m.Server.Security[i] = "none"
+		} else if flavor != "sys" && flavor != "none" && !isKerberos(flavor) {
 			return fmt.Errorf("the flavor %q is not supported: give sys, krb5, krb5i, krb5p or none", flavor)
 		}
 	}

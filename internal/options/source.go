@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -24,10 +25,17 @@ func (s Source) String() string {
 	return s.Host + ":" + s.Path
 }
 
+// otherSchemes start URLs that would otherwise be read as host://path, which the kernel's client accepts.
+var otherSchemes = strings.Fields("nfs3 nfs4 rdma rdmafs tcp udp file ftp sftp ssh rsync http https smb cifs s3 gs")
+
 // ParseSource reads a source.
 func ParseSource(text string) (Source, error) {
-	source, ok := parseURL(text)
-	if !strings.HasPrefix(text, "nfs://") {
+	var source Source
+	var ok bool
+	switch scheme, _, isURL := strings.Cut(strings.ToLower(text), "://"); {
+	case isURL && scheme == "nfs":
+		source, ok = parseURL(text)
+	case !isURL || !slices.Contains(otherSchemes, scheme):
 		source, ok = parseHostPath(text)
 	}
 	if !ok || source.Host == "" || strings.ContainsFunc(source.Host, isOddInHost) || strings.ContainsRune(source.Path, 0) {
@@ -66,6 +74,5 @@ func parseHostPath(text string) (Source, bool) {
 	} else if strings.Contains(host, ":") {
 		return Source{}, false
 	}
-	// A second slash is the sign of a URL of another scheme.
-	return Source{Host: host, Path: "/" + path}, found && !strings.HasPrefix(path, "/")
+	return Source{Host: host, Path: "/" + strings.TrimLeft(path, "/")}, found
 }

@@ -145,7 +145,7 @@ var lockOptions = []Option{
 }
 
 var accessOptions = []Option{
-	valued("sec", "sys|krb5|krb5i|krb5p|none", "", "The security flavors that may be used, best first, with colons between them. Without it, sys if the export takes it, and otherwise the server's list decides.", setSecurity),
+	valued("sec", "sys|krb5|krb5i|krb5p|none", "", "The security flavors that may be used, best first, with colons between them; null means none. Without it, sys if the export takes it, and otherwise the server's list decides.", setSecurity),
 	valued("keytab", "PATH", "", "Get Kerberos tickets with this keytab, for as long as the mount lasts, in place of the user's own.", setKeytab),
 	valued("ccache", "NAME", "", "The Kerberos ticket cache, such as FILE:/tmp/krb5cc_1000. Without it, KRB5CCNAME or the system's default.",
 		text(func(m *Mount) *string { return &m.Server.TicketCache })),

@@ -52,11 +52,12 @@ func id(field func(*Mount) **uint32) setter {
 	}
 }
 
+// duration takes any number that the kernel's client does. A huge one means for ever, and is cut so that sums cannot overflow.
 func duration(unit time.Duration, low int64, fields ...func(*Mount) *time.Duration) setter {
 	return func(m *Mount, value string) error {
-		n, err := parseNumber(value, low, math.MaxInt32/100)
+		n, err := parseNumber(value, low, math.MaxUint32)
 		for _, field := range fields {
-			*field(m) = time.Duration(n) * unit
+			*field(m) = time.Duration(min(n, math.MaxInt32/100)) * unit
 		}
 		return err
 	}
