@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -32,8 +33,7 @@ func startDaemon(ctx context.Context) error {
 		Path: program, Args: os.Args, Env: append(os.Environ(), daemonMark+"=1"),
 		Stderr: os.Stderr, ExtraFiles: []*os.File{theirs},
 	}
-	// A descriptor that the daemon inherited, such as a pipe or a lock, would stay open for as long as the mount.
-	_ = unix.CloseRange(readyDescriptor, ^uint(0)>>32, unix.CLOSE_RANGE_CLOEXEC)
+	withholdDescriptors()
 	err = daemon.Start()
 	_ = theirs.Close()
 	if err != nil {
@@ -47,6 +47,17 @@ func startDaemon(ctx context.Context) error {
 		return fmt.Errorf("the daemon ended before the mount was ready: %w", err)
 	}
 	return &exitError{status: daemon.ProcessState.ExitCode()} // It has said why.
+}
+
+// withholdDescriptors keeps the caller's pipes and locks from the daemon, which would hold them
+// for as long as the mount lasts. close_range(2) can do this only from Linux 5.11.
+func withholdDescriptors() {
+	open, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range open {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > unix.Stderr {
+			unix.CloseOnExec(fd)
+		}
+	}
 }
 
 // isDaemon reports whether startDaemon started this process.
