@@ -23,8 +23,8 @@ import (
 	"rdmafs/nfsclient"
 )
 
-// lastChance is how long a forced unmount still tries to write.
-const lastChance = 2 * time.Second
+// LastChance is how long a forced unmount still tries to write.
+const LastChance = 2 * time.Second
 
 // Config is what to mount where.
 type Config struct {
@@ -60,7 +60,7 @@ func Start(ctx context.Context, config Config) (*Daemon, error) {
 	d := &Daemon{log: config.Log, started: time.Now(), client: client, finished: make(chan struct{})}
 	d.forced, d.force = context.WithCancel(context.Background())
 	d.patience, d.giveUp = context.WithCancel(context.Background())
-	if err := d.attach(config); err != nil {
+	if err := d.attach(ctx, config); err != nil {
 		if d.server != nil {
 			_ = d.server.Unmount(ctx)
 		}
@@ -78,7 +78,13 @@ var leaveProcessors = sync.OnceFunc(func() {
 	}
 })
 
-func (d *Daemon) attach(config Config) (err error) {
+func (d *Daemon) attach(ctx context.Context, config Config) error {
+	// Reaching the server can take long enough for something else to be mounted there.
+	release, err := mounts.Reserve(ctx, config.Dir)
+	if err != nil {
+		return err
+	}
+	defer release()
 	fs, err := cache.New(d.client)
 	if err != nil {
 		return err
@@ -148,7 +154,7 @@ func (d *Daemon) losePatience(firstSignal context.Context) {
 	again, stop := signal.NotifyContext(d.forced, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	<-again.Done()
-	time.AfterFunc(lastChance, d.giveUp)
+	time.AfterFunc(LastChance, d.giveUp)
 }
 
 // Report implements control.Daemon.

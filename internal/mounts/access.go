@@ -24,7 +24,6 @@ func CheckAccess(settings options.Kernel) (how string, err error) {
 	if err != nil {
 		return "", err
 	}
-	const withoutHelper = "or work inside `unshare --map-root-user --mount`"
 	if info, err := os.Stat(command.Path); err == nil && info.Mode()&os.ModeSetuid == 0 {
 		if _, err := unix.Getxattr(command.Path, "security.capability", nil); err != nil {
 			return "", fmt.Errorf("%s is not set-user-ID root: have the fuse3 package reinstalled, %s", command.Path, withoutHelper)

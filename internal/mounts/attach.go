@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -88,55 +87,6 @@ func Attach(source, dir string, settings options.Kernel, maxRead int) (device in
 	return attachByHelper(dir, data+",subtype="+subtype+",fsname="+escaped)
 }
 
-func helper(args ...string) (*exec.Cmd, error) {
-	for _, name := range []string{"fusermount3", "/usr/bin/fusermount3", "/bin/fusermount3", "fusermount", "/bin/fusermount"} {
-		if path, err := exec.LookPath(name); err == nil {
-			command := exec.Command(path, args...)
-			command.Env = []string{"LC_ALL=C"}
-			return command, nil
-		}
-	}
-	return nil, errors.New("fusermount3 is missing: have the fuse3 package installed, or work inside `unshare --map-root-user --mount`")
-}
-
-func runHelper(command *exec.Cmd) error {
-	if output, err := command.CombinedOutput(); err != nil && len(output) > 0 {
-		return errors.New(strings.Join(strings.Fields(string(output)), " "))
-	} else if err != nil {
-		return fmt.Errorf("%s: %w", command.Path, err)
-	}
-	return nil
-}
-
-// attachByHelper has the set-user-ID helper mount, and takes the device from it over a socket.
-func attachByHelper(dir, data string) (int, error) {
-	command, err := helper("-o", data, "--", dir)
-	if err != nil {
-		return -1, err
-	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return -1, err
-	}
-	defer unix.Close(pair[0])
-	theirs := os.NewFile(uintptr(pair[1]), "fusermount socket")
-	command.ExtraFiles = []*os.File{theirs}
-	command.Env = append(command.Env, "_FUSE_COMMFD=3")
-	err = runHelper(command)
-	_ = theirs.Close()
-	if err != nil {
-		return -1, fmt.Errorf("%w: mount on a directory that you own and may write to", err)
-	}
-	control := make([]byte, unix.CmsgSpace(4))
-	_, n, _, _, err := unix.Recvmsg(pair[0], make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
-	if messages, _ := unix.ParseSocketControlMessage(control[:n]); err == nil && len(messages) == 1 {
-		if devices, _ := unix.ParseUnixRights(&messages[0]); len(devices) == 1 {
-			return devices[0], nil
-		}
-	}
-	return -1, fmt.Errorf("%s mounted, but did not hand over the device: run `fusermount3 -u %s`", command.Path, dir)
-}
-
 // Urgency says whether a mount that is in use is detached.
 type Urgency bool
 
@@ -154,10 +104,7 @@ func Detach(dir string, urgency Urgency) error {
 	}
 	err := unix.Unmount(dir, flags)
 	if errors.Is(err, unix.EPERM) {
-		var command *exec.Cmd
-		if command, err = helper(args, "--", dir); err == nil {
-			err = runHelper(command)
-		}
+		err = detachByHelper(dir, args)
 	}
 	if err != nil && strings.Contains(err.Error(), "resource busy") {
 		return fmt.Errorf("%s %w", dir, ErrBusy)

@@ -1,5 +1,5 @@
 // Package mounts attaches FUSE filesystems to the tree, finds them and detaches
-// them. It never looks inside one, because its daemon may be dead or waiting.
+// them. It needs no answer from one, because its daemon may be dead or waiting.
 package mounts
 
 import (
@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,6 +19,8 @@ import (
 const (
 	subtype = "rdmafs"
 	fsType  = "fuse." + subtype
+	// deleted follows the path of a bind mount whose directory has been removed.
+	deleted = " (deleted)"
 )
 
 // ErrNotMounted is wrapped when a directory is not an rdmafs mount.
@@ -36,13 +37,21 @@ type Mount struct {
 
 // Canonical returns the path of dir as the mount table would show it.
 func Canonical(dir string) (string, error) {
-	// O_PATH follows links without sending the last component's filesystem a request.
-	fd, err := unix.Open(filepath.Clean(dir), unix.O_PATH|unix.O_CLOEXEC, 0)
+	fd, err := openPath(dir)
 	if err != nil {
-		return "", &fs.PathError{Op: "open", Path: dir, Err: err}
+		return "", err
 	}
 	defer unix.Close(fd)
 	return os.Readlink(fmt.Sprint("/proc/self/fd/", fd))
+}
+
+// openPath follows links without sending the last component's filesystem a request.
+func openPath(path string) (int, error) {
+	fd, err := unix.Open(filepath.Clean(path), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return fd, nil
 }
 
 // Find returns the rdmafs mount on dir.
@@ -51,50 +60,66 @@ func Find(dir string) (Mount, error) {
 	if err != nil {
 		return Mount{}, err
 	}
-	all, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != canonical, false })
-	if err != nil {
+	entry, err := entryHolding(canonical)
+	switch {
+	case err != nil:
 		return Mount{}, err
+	case entry.FSType != fsType:
+		return Mount{}, notMounted(dir)
+	case entry.Mountpoint != canonical && entry.Mountpoint+deleted != canonical:
+		return Mount{}, fmt.Errorf("%s %w, but lies in one: give %s", dir, ErrNotMounted, entry.Mountpoint)
 	}
-	if len(all) == 0 || all[len(all)-1].FSType != fsType {
-		return Mount{}, fmt.Errorf("%s %w: `findmnt -t %s` lists those that are", dir, ErrNotMounted, fsType)
+	return mountOf(entry), nil
+}
+
+// unlessStuck gives up on a call that a filesystem keeps waiting, as it does while its server is away.
+func unlessStuck[T any](call func() (T, error)) (none T, _ error) {
+	var result T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = call()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-time.After(time.Second):
+		return none, errors.New("a filesystem on the way does not answer")
 	}
-	top := all[len(all)-1]
-	mount := Mount{Dir: canonical, Source: top.Source, Device: fmt.Sprintf("%d:%d", top.Major, top.Minor)}
-	settings := strings.Split(top.VFSOptions, ",")
-	if at := slices.IndexFunc(settings, func(s string) bool { return strings.HasPrefix(s, "user_id=") }); at >= 0 {
-		owner, _ := strconv.ParseUint(strings.TrimPrefix(settings[at], "user_id="), 10, 32)
-		mount.Owner = uint32(owner)
+}
+
+// entryHolding returns the innermost and topmost mount, of any type, at or above a canonical path. It is empty if there is none.
+func entryHolding(canonical string) (*mountinfo.Info, error) {
+	all, err := mountinfo.GetMounts(nil)
+	best := &mountinfo.Info{}
+	for _, entry := range all {
+		holds := strings.HasPrefix(canonical+"/", strings.TrimSuffix(entry.Mountpoint, "/")+"/") ||
+			canonical == entry.Mountpoint+deleted && strings.HasSuffix(entry.Root, "//deleted")
+		if holds && len(entry.Mountpoint) >= len(best.Mountpoint) {
+			best = entry
+		}
 	}
-	return mount, nil
+	return best, err
+}
+
+func notMounted(path string) error {
+	return fmt.Errorf("%s %w: `findmnt -t %s` lists those that are", path, ErrNotMounted, fsType)
+}
+
+func mountOf(entry *mountinfo.Info) Mount {
+	mount := Mount{Dir: entry.Mountpoint, Source: entry.Source, Device: fmt.Sprintf("%d:%d", entry.Major, entry.Minor)}
+	for setting := range strings.SplitSeq(entry.VFSOptions, ",") {
+		if number, found := strings.CutPrefix(setting, "user_id="); found {
+			owner, _ := strconv.ParseUint(number, 10, 32)
+			mount.Owner = uint32(owner)
+		}
+	}
+	return mount
 }
 
 // Dead reports whether the mount's daemon has died. The kernel then fails each request at once.
 func (m Mount) Dead() bool {
-	answer := make(chan error, 1)
-	go func() { answer <- unix.Statfs(m.Dir, &unix.Statfs_t{}) }()
-	select {
-	case err := <-answer:
-		return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED)
-	case <-time.After(time.Second):
-		return false // It is waiting for its server.
-	}
-}
-
-// CheckMountPoint says what is wrong with dir as a place to mount on.
-func CheckMountPoint(dir string) error {
-	if mount, err := Find(dir); err == nil && mount.Dead() {
-		return nil
-	} else if err == nil {
-		return fmt.Errorf("%s is already mounted on %s: run `rdmafs unmount %s` first", mount.Source, dir, dir)
-	}
-	info, err := os.Stat(dir)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("the mount point %s does not exist: create it with `mkdir -p %s`", dir, dir)
-	case err != nil:
-		return fmt.Errorf("the mount point cannot be used: %w: choose another directory", err)
-	case !info.IsDir():
-		return fmt.Errorf("the mount point %s is not a directory: give a directory", dir)
-	}
-	return nil
+	_, err := unlessStuck(func() (any, error) { return nil, unix.Statfs(m.Dir, &unix.Statfs_t{}) })
+	return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED)
 }
