@@ -125,15 +125,17 @@ func (s *Server) warmUp() {
 // Done is closed when the filesystem has been unmounted, by anyone, and its last request has ended.
 func (s *Server) Done() <-chan struct{} { return s.done }
 
-// Unmount waits until what has been written is safe or ctx ends. It then takes the mount out
-// of the tree, even if it is busy, and stops calling the cache, whose Close writes what is left.
+// Unmount waits until what has been written is safe or ctx ends. It then takes the mount and its bind
+// mounts out of the tree, even if they are busy, and stops calling the cache, whose Close writes what is left.
 // Files that are still open fail from then on.
 func (s *Server) Unmount(ctx context.Context) error {
 	defer s.raw.stop()
 	defer context.AfterFunc(ctx, s.raw.stop)()
 	_ = s.raw.fs.Sync(ctx) // The cache's Close names whatever is lost.
-	if now, err := mounts.Find(s.mount.Dir); err != nil || now.Device != s.mount.Device {
-		return nil // Someone else has detached it, and what is there now is not ours.
+	select {
+	case <-s.done:
+		return nil // Someone else has detached it, and its device number may be another mount's by now.
+	default:
+		return s.mount.DetachAll()
 	}
-	return mounts.Detach(s.mount.Dir, mounts.Lazily)
 }

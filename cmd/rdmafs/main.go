@@ -25,7 +25,9 @@ const (
 // command is one subcommand. operands is their synopsis, with optional ones in brackets.
 type command struct {
 	name, operands, summary string
-	define                  func(*pflag.FlagSet) runner
+	// alias is another name that works, and may be empty.
+	alias  string
+	define func(*pflag.FlagSet) runner
 	// details prints the rest of the help, and may be nil.
 	details func(io.Writer)
 }
@@ -98,7 +100,7 @@ func run(ctx context.Context, log *logrus.Logger, args []string) error {
 		args = []string{args[1], "--help"}
 	}
 	for _, c := range commands() {
-		if c.name == args[0] {
+		if c.describe().IsCalled(args[0]) {
 			return c.run(ctx, log, args[1:])
 		}
 	}

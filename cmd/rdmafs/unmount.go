@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"rdmafs/internal/control"
+	"rdmafs/internal/daemon"
 	"rdmafs/internal/mounts"
 	"rdmafs/internal/process"
 )
@@ -20,9 +22,9 @@ import (
 const exitTimeout = 10 * time.Second
 
 var unmountCommand = command{
-	name: "unmount", operands: "DIR", summary: "Unmount, and return when the data is on the server.",
+	name: "unmount", alias: "umount", operands: "DIR", summary: "Unmount, and return when the data is on the server.",
 	define: func(flags *pflag.FlagSet) runner {
-		force := flags.Bool("force", false, "unmount even if busy, and drop the data that the server does not take within two seconds")
+		force := flags.BoolP("force", "f", false, "unmount even if busy, and drop the data that the server does not take within two seconds")
 		return func(ctx context.Context, log *logrus.Logger, operands []string) error {
 			mount, err := mounts.Find(operands[0])
 			if err != nil {
@@ -54,43 +56,114 @@ func (u *unmounter) orderly(ctx context.Context) error {
 		return err
 	}
 	defer flushing.Close()
-	if _, err := flushing.Follow(ctx, u.show); err != nil {
+	flushed, err := flushing.Follow(ctx, u.show)
+	if err != nil {
 		return err
 	}
 	ending, err := control.Await(u.mount)
 	if err != nil {
 		return err
 	}
+	defer ending.Close()
+	exists := u.mount.Watch()
 	if err := mounts.Detach(u.mount.Dir, mounts.IfIdle); errors.Is(err, mounts.ErrBusy) {
 		return fmt.Errorf("%w by %s: end them, or add --force", err, u.users())
 	} else if err != nil {
 		return err
 	}
+	if exists() {
+		u.sayWhatRemains(flushed.PID, u.mount.Places())
+		return nil
+	}
 	return u.awaitEnd(ctx, ending)
 }
 
 func (u *unmounter) users() string {
-	const most = 10
-	users := process.Using(u.mount.Dir)
-	switch {
-	case len(users) == 0:
-		return "other users' programs or mounts below it"
-	case len(users) > most:
-		return fmt.Sprintf("%s and %d more", strings.Join(users[:most], ", "), len(users)-most)
-	default:
-		return strings.Join(users, ", ")
-	}
+	return cmp.Or(listSome(process.Using(u.mount.Dir)), "other users' programs or mounts below it")
 }
 
+func listSome(names []string) string {
+	const most = 10
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
+
+func describePlaces(places []mounts.Place) string {
+	var names []string
+	for _, place := range places {
+		if place.PID != 0 {
+			place.Dir += " in the mount namespace of " + process.Name(place.PID)
+		}
+		names = append(names, place.Dir)
+	}
+	return listSome(names)
+}
+
+func (u *unmounter) sayWhatRemains(pid int, places []mounts.Place) {
+	where := "in use, through a mount namespace that is out of sight or a mount that was detached lazily"
+	if len(places) > 0 {
+		where = "mounted on " + describePlaces(places)
+	}
+	u.log.Infof("%s is unmounted, but %s is still %s; its daemon (%d) stays for as long as that does", u.mount.Dir, u.mount.Source, where, pid)
+}
+
+// force ends the daemon only with its last mount point. Which that is shows only
+// after detaching, since the kernel may pass an unmount on to other namespaces.
 func (u *unmounter) force(ctx context.Context) error {
-	ending, err := control.Abandon(u.mount)
-	if err == nil {
-		err = u.awaitEnd(ctx, ending)
+	release, err := u.mount.Hold()
+	if err != nil {
+		return err
+	}
+	defer release()
+	flushing, err := control.Flush(u.mount)
+	if errors.Is(err, control.ErrNoDaemon) {
+		return u.withoutDaemon()
+	} else if err != nil {
+		return err
+	}
+	defer flushing.Close()
+	if err := mounts.Detach(u.mount.Dir, mounts.Lazily); err != nil {
+		return err
+	}
+	if places := u.mount.Places(); len(places) > 0 {
+		err = u.leaveTo(ctx, places, flushing)
+	} else {
+		err = u.abandon(ctx)
 	}
 	if errors.Is(err, control.ErrNoDaemon) || errors.Is(err, control.ErrUnresponsive) {
-		return u.withoutDaemon()
+		u.warnOfNoDaemon()
+		return nil
 	}
 	return err
+}
+
+func (u *unmounter) abandon(ctx context.Context) error {
+	ending, err := control.Abandon(u.mount)
+	if err != nil {
+		return err
+	}
+	defer ending.Close()
+	return u.awaitEnd(ctx, ending)
+}
+
+// leaveTo drops no data, which may have been written through the mount points that remain.
+func (u *unmounter) leaveTo(ctx context.Context, places []mounts.Place, flushing *control.Answer) error {
+	brief, cancel := context.WithTimeout(ctx, daemon.LastChance)
+	defer cancel()
+	if _, err := flushing.Follow(brief, func(*control.Progress) {}); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	report, err := control.Report(u.mount)
+	if err != nil {
+		return err
+	}
+	u.sayWhatRemains(report.PID, places)
+	if unwritten := report.Cache.UnwrittenBytes.Load(); unwritten > 0 {
+		u.log.Warnf("the server has not taken %s yet, which the daemon keeps: force the last mount point to drop it", humanize.IBytes(uint64(unwritten)))
+	}
+	return nil
 }
 
 // withoutSocket does not take a daemon for dead just because something has cleaned its socket away.
@@ -99,16 +172,30 @@ func (u *unmounter) withoutSocket() error {
 		return u.withoutDaemon()
 	}
 	u.log.Warnf("the daemon of %s has no socket, so this cannot wait for it to finish writing", u.mount.Dir)
-	return mounts.Detach(u.mount.Dir, mounts.IfIdle)
+	return u.justDetach(mounts.IfIdle)
 }
 
 func (u *unmounter) withoutDaemon() error {
+	u.warnOfNoDaemon()
+	return u.justDetach(mounts.Lazily)
+}
+
+func (u *unmounter) warnOfNoDaemon() {
 	u.log.Warnf("the daemon of %s is gone or does not answer: data that was not closed or synced may be lost", u.mount.Dir)
-	return mounts.Detach(u.mount.Dir, mounts.Lazily)
+}
+
+func (u *unmounter) justDetach(urgency mounts.Urgency) error {
+	exists := u.mount.Watch()
+	if err := mounts.Detach(u.mount.Dir, urgency); err != nil || !exists() {
+		return err
+	}
+	if places := u.mount.Places(); len(places) > 0 {
+		u.log.Infof("%s is still mounted on %s", u.mount.Source, describePlaces(places))
+	}
+	return nil
 }
 
 func (u *unmounter) awaitEnd(ctx context.Context, ending *control.Answer) error {
-	defer ending.Close()
 	last, err := ending.Follow(ctx, u.show)
 	if err != nil {
 		return err

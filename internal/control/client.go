@@ -65,7 +65,11 @@ func Report(mount mounts.Mount) (*stats.Report, error) {
 		return nil, err
 	}
 	defer answer.Close()
-	return next[stats.Report](answer)
+	counters, err := next[stats.Report](answer)
+	if err == nil {
+		counters.MountPoint = mount.Dir // The daemon knows only its first, which may be gone.
+	}
+	return counters, err
 }
 
 // Flush asks the daemon to write what it holds.

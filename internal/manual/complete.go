@@ -86,7 +86,7 @@ func (p Program) complete(before []string, word string, around Surroundings) Com
 		return c
 	}
 	for _, command := range p.Commands {
-		if command.Name == before[0] {
+		if command.IsCalled(before[0]) {
 			return command.complete(before[1:], word, around)
 		}
 	}

@@ -6,7 +6,9 @@ import "github.com/spf13/pflag"
 // Command describes a command. Operands is their synopsis, with optional ones in brackets.
 type Command struct {
 	Name, Operands, Summary string
-	Flags                   *pflag.FlagSet
+	// Alias is another name that works, and may be empty.
+	Alias string
+	Flags *pflag.FlagSet
 	// OnMount says that its DIR is a mount that exists.
 	OnMount bool
 }
@@ -16,6 +18,11 @@ type Program struct {
 	Version, Date string
 	Commands      []Command
 	Helper        Command
+}
+
+// IsCalled reports whether a word names the command.
+func (c Command) IsCalled(word string) bool {
+	return word == c.Name || word == c.Alias && word != ""
 }
 
 func (c Command) flags() (all []*pflag.Flag) {

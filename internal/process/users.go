@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -14,11 +15,17 @@ func Using(dir string) (users []string) {
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	for _, process := range processes {
 		if uses(process, dir) {
-			name, _ := os.ReadFile(process + "/comm")
-			users = append(users, fmt.Sprintf("%s (%s)", strings.TrimSpace(string(name)), filepath.Base(process)))
+			pid, _ := strconv.Atoi(filepath.Base(process))
+			users = append(users, Name(pid))
 		}
 	}
 	return users
+}
+
+// Name returns a process's command and ID, for a message.
+func Name(pid int) string {
+	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
+	return fmt.Sprintf("%s (%d)", strings.TrimSpace(string(command)), pid)
 }
 
 func uses(process, dir string) bool {
