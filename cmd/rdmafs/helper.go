@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"rdmafs/internal/daemon"
+	"rdmafs/internal/mounts"
 	"rdmafs/internal/options"
 )
 
@@ -33,6 +34,9 @@ var helperCommand = command{
 			if *verbose {
 				config.Options = "loglevel=debug," + config.Options
 			}
+			if mountedUnderAnotherSpelling(config.Source, config.Dir) {
+				return nil
+			}
 			if !*fake {
 				return mount(ctx, config, false)
 			}
@@ -43,4 +47,15 @@ var helperCommand = command{
 			return err
 		}
 	},
+}
+
+// mountedUnderAnotherSpelling finishes the check by which `mount -a` skips what is mounted.
+// That compares text, and the mount table has host:/path however the source was written.
+func mountedUnderAnotherSpelling(source, dir string) bool {
+	parsed, err := options.ParseSource(source)
+	if err != nil || parsed.String() == source {
+		return false
+	}
+	mount, err := mounts.Find(dir)
+	return err == nil && mount.Source == parsed.String() && !mount.Dead()
 }

@@ -23,7 +23,7 @@ var statsCommand = command{
 			if *asJSON && (*asPrometheus || *asMountstats) || *asPrometheus && *asMountstats {
 				return usagef("give only one of --json, --prometheus and --mountstats")
 			}
-			mount, err := mounts.Find(operands[0])
+			mount, err := mounts.Holding(operands[0])
 			if err != nil {
 				return err
 			}

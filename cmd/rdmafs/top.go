@@ -33,7 +33,7 @@ var topCommand = command{
 			if flags.Changed("count") && *count < 1 {
 				return usagef("--count takes 1 or more, not %d", *count)
 			}
-			mount, err := mounts.Find(operands[0])
+			mount, err := mounts.Holding(operands[0])
 			if err != nil {
 				return err
 			}
