@@ -241,7 +241,7 @@ func TestAnAbandonedWriteCannotUndoALaterChange(t *testing.T) {
 			defer cancel()
 			rig.WantError(t, second(f.WithContext(ctx).WriteAt([]byte("old"), 0)), context.DeadlineExceeded)
 			rig.Must(t, later(f))
-			f.shared.client.running.Wait()
+			f.shared.client.ops.Wait()
 			rig.WantBytes(t, export.data, want)
 		})
 	}
@@ -255,7 +255,7 @@ func TestAFileIsClosedEvenIfItsContextHasEnded(t *testing.T) {
 		f = f.WithContext(ctx)
 		rig.WantError(t, second(f.Read(nil)), context.Canceled)
 		rig.Must(t, f.Close())
-		f.shared.client.running.Wait()
+		f.shared.client.ops.Wait()
 		rig.Want(t, "the closes", export.calls["CLOSE"], 1)
 		rig.Want(t, "the open files", len(f.shared.client.files), 0)
 	})

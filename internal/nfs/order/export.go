@@ -29,10 +29,10 @@ func (o *Ops) Access(ctx context.Context, who *nfs.Identity, handle nfs.Handle) 
 
 // Lookup implements nfs.Ops. Only its answer says which object it concerns, so it may have to ask again.
 func (o *Ops) Lookup(ctx context.Context, who *nfs.Identity, name nfs.Name) (nfs.Entry, nfs.Update, error) {
-	earlier := o.earlier(ctx)
-	if _, err := follow(ctx, earlier, Target{name.Dir, name.Name}); err != nil {
+	if err := o.await(ctx, Target{name.Dir, name.Name}); err != nil {
 		return nfs.Entry{}, nfs.Update{}, err
 	}
+	earlier := o.earlier(ctx)
 	entry, update, err := o.Ops.Lookup(ctx, who, name)
 	switch outdated, waitErr := follow(ctx, earlier, Target{Object: entry.Handle}); {
 	case waitErr != nil:
@@ -46,10 +46,10 @@ func (o *Ops) Lookup(ctx context.Context, who *nfs.Identity, name nfs.Name) (nfs
 
 // ReadDir implements nfs.Ops, and asks again as Lookup does.
 func (o *Ops) ReadDir(ctx context.Context, who *nfs.Identity, dir nfs.Handle, position nfs.Position) (nfs.Page, error) {
-	earlier := o.earlier(ctx)
-	if _, err := follow(ctx, earlier, Target{Object: dir}); err != nil {
+	if err := o.await(ctx, Target{Object: dir}); err != nil {
 		return nfs.Page{}, err
 	}
+	earlier := o.earlier(ctx)
 	page, err := o.Ops.ReadDir(ctx, who, dir, position)
 	if len(earlier) == 0 {
 		return page, err
