@@ -39,6 +39,11 @@ linters:
           files: ["!**/internal/clib/**"]
           deny:
             - pkg: github.com/ebitengine/purego
+        os-user-stays-in-accounts:
+          files: ["!**/internal/sys/accounts/**", "!$test"]
+          deny:
+            - pkg: os/user
+              desc: without cgo it misses the accounts in LDAP or SSSD; use internal/sys/accounts
         fuse:
           files: ["**/fuse/*.go", "!$test"]
           deny:

@@ -5,9 +5,6 @@ package userns
 import (
 	"fmt"
 	"os"
-	"os/user"
-	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -16,6 +13,9 @@ import (
 
 // Map is a uid_map or a gid_map of user_namespaces(7).
 type Map []Range
+
+// allIDs is how many ids the initial namespace maps.
+const allIDs = 1<<32 - 1
 
 // Range is one line of a Map.
 type Range struct{ Inside, Outside, Count uint32 }
@@ -29,7 +29,7 @@ var (
 func load(path string) Map {
 	text, err := os.ReadFile(path)
 	if err != nil {
-		return Map{{Count: 1<<32 - 1}} // A kernel without user namespaces.
+		return Map{{Count: allIDs}} // A kernel without user namespaces.
 	}
 	return parse(string(text))
 }
@@ -78,36 +78,6 @@ func Real(inside rpc.Identity) *rpc.Identity {
 	who := &rpc.Identity{}
 	who.UID, _ = Users().Outside(inside.UID)
 	who.GID, _ = Groups().Outside(inside.GID)
-	unmapped := 0
-	for _, group := range inside.Groups {
-		if outside, mapped := Groups().Outside(group); mapped {
-			who.Groups = append(who.Groups, outside)
-		} else {
-			unmapped++
-		}
-	}
-	// The kernel does not say which groups the unmapped ones are. The group database does.
-	if unmapped > 0 && who.UID == RealUID() {
-		listed := slices.DeleteFunc(slices.Clone(ownListedGroups()), func(group uint32) bool {
-			return group == who.GID || slices.Contains(who.Groups, group)
-		})
-		if len(listed) <= unmapped {
-			who.Groups = append(who.Groups, listed...)
-		}
-	}
+	who.Groups = ownGroups().outside(inside.Groups, who.GID, who.UID == RealUID())
 	return who
 }
-
-var ownListedGroups = sync.OnceValue(func() (groups []uint32) {
-	account, err := user.LookupId(strconv.FormatUint(uint64(RealUID()), 10))
-	if err != nil {
-		return nil
-	}
-	ids, _ := account.GroupIds() // Without them the server only grants less.
-	for _, id := range ids {
-		if group, err := strconv.ParseUint(id, 10, 32); err == nil {
-			groups = append(groups, uint32(group))
-		}
-	}
-	return groups
-})

@@ -4,12 +4,13 @@ package idmap
 
 import (
 	"os"
-	"os/user"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"rdmafs/internal/sys/accounts"
 )
 
 // Nobody is the id of an owner who is unknown here.
@@ -30,8 +31,9 @@ type Map struct{ Users, Groups Table }
 // Table translates users or groups.
 type Table struct {
 	domain string
-	// find returns the decimal id of a local name, and describe the reverse. Both return "" for a stranger.
-	find, describe func(string) string
+	// find returns the id of a local name, and describe the reverse.
+	find     func(string) (uint32, bool)
+	describe func(uint32) (string, bool)
 	// named says that the server has refused a number.
 	named atomic.Bool
 
@@ -46,26 +48,8 @@ func New() *Map {
 	host, _ := os.Hostname()
 	domain := domainOf(string(config), host)
 	return &Map{
-		Users: Table{
-			domain:   domain,
-			find:     field(user.Lookup, func(u *user.User) string { return u.Uid }),
-			describe: field(user.LookupId, func(u *user.User) string { return u.Username }),
-		},
-		Groups: Table{
-			domain:   domain,
-			find:     field(user.LookupGroup, func(g *user.Group) string { return g.Gid }),
-			describe: field(user.LookupGroupId, func(g *user.Group) string { return g.Name }),
-		},
-	}
-}
-
-func field[Account any](lookUp func(string) (*Account, error), pick func(*Account) string) func(string) string {
-	return func(key string) string {
-		account, err := lookUp(key)
-		if err != nil {
-			return ""
-		}
-		return pick(account)
+		Users:  Table{domain: domain, find: accounts.UserID, describe: accounts.UserName},
+		Groups: Table{domain: domain, find: accounts.GroupID, describe: accounts.GroupName},
 	}
 }
 
@@ -99,13 +83,12 @@ func (m *Map) SendsNames() bool { return m.Users.named.Load() }
 
 // Name returns the owner string for an id.
 func (t *Table) Name(id uint32) string {
-	number := strconv.FormatUint(uint64(id), 10)
 	if t.named.Load() {
-		if name := t.describe(number); name != "" {
+		if name, found := t.describe(id); found {
 			return name + "@" + t.domain
 		}
 	}
-	return number
+	return strconv.FormatUint(uint64(id), 10)
 }
 
 // ID returns the id for an owner string, or Nobody.
@@ -131,11 +114,10 @@ func (t *Table) ID(owner []byte) uint32 {
 
 func (t *Table) resolve(owner string) uint32 {
 	at := strings.LastIndexByte(owner, '@')
-	// The C library would end the name at a zero byte.
-	if at <= 0 || !strings.EqualFold(owner[at+1:], t.domain) || strings.Contains(owner, "\x00") {
+	if at <= 0 || !strings.EqualFold(owner[at+1:], t.domain) {
 		return Nobody
 	}
-	if id, ok := decimal([]byte(t.find(owner[:at]))); ok {
+	if id, found := t.find(owner[:at]); found {
 		return id
 	}
 	return Nobody

@@ -43,8 +43,8 @@ func TestOwnersBothWays(t *testing.T) {
 
 func TestTheCacheIsBoundedAndExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		lookups := 0
-		table := &Table{domain: "d", find: func(string) string { lookups++; return strconv.Itoa(lookups) }}
+		lookups := uint32(0)
+		table := &Table{domain: "d", find: func(string) (uint32, bool) { lookups++; return lookups, true }}
 		first, second := table.ID([]byte("a@d")), table.ID([]byte("a@d"))
 		time.Sleep(lifetime)
 		if third := table.ID([]byte("a@d")); first != 1 || second != 1 || third != 2 {
