@@ -6,8 +6,10 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"rdmafs/internal/nfs/groups"
 	"rdmafs/internal/options"
 	"rdmafs/internal/stats"
+	"rdmafs/internal/userns"
 )
 
 // Dialled is an export together with all that was said about it, for the layers above to obey.
@@ -48,6 +50,9 @@ func Dial(ctx context.Context, source, mountOptions string, log *logrus.Logger) 
 	export, err := target.Attach(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if export.SendsGroups() {
+		export.Ops = groups.Wrap(export.Ops, userns.Self(), target.Log)
 	}
 	return &Dialled{Export: export, Source: target.String(), Options: parsed, Log: target.Log}, nil
 }

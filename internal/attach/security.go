@@ -138,6 +138,9 @@ func (e *Export) Principal() string {
 	return e.security.target.initiator.Principal()
 }
 
+// SendsGroups reports whether the server learns a user's groups from each call.
+func (e *Export) SendsGroups() bool { return e.flavor == rpc.AuthSys }
+
 func flavorList(flavors []rpc.Flavor) string {
 	names := make([]string, len(flavors))
 	for i, flavor := range flavors {

@@ -9,8 +9,10 @@ import (
 
 	"rdmafs/internal/attach"
 	"rdmafs/internal/mounts"
+	"rdmafs/internal/nfs/groups"
 	"rdmafs/internal/options"
 	"rdmafs/internal/stats"
+	"rdmafs/internal/userns"
 )
 
 // pings is how many round trips are timed.
@@ -46,6 +48,8 @@ func Examine(ctx context.Context, source string, settings *options.Mount, tell f
 	e.examineVerbs()
 	if source != "" {
 		e.examineExport(ctx, source)
+	} else if flavors := settings.Server.Security; len(flavors) == 0 || slices.Contains(flavors, "sys") {
+		e.examineGroups()
 	}
 	return !e.failed
 }
@@ -78,12 +82,22 @@ func (e *examination) examineExport(ctx context.Context, source string) {
 	if principal := export.Principal(); principal != "" {
 		e.report("Kerberos", "the server accepts the ticket of "+principal, nil, OK)
 	}
+	if export.SendsGroups() {
+		e.examineGroups()
+	}
 	e.report("Source port", target.DescribePort(export), nil, OK)
 	if e.settings.Kernel.LocalLocks != options.LocalAll {
 		e.report("Locks", "the server keeps them", export.CheckLocks(ctx), Note)
 	}
 	median, err := roundTrip(ctx, export)
 	e.report("Round trip", fmt.Sprintf("%v, the median of %d GETATTR calls", median.Round(time.Microsecond), pings), err, Fail)
+}
+
+// examineGroups says nothing to the many users whose groups all fit.
+func (e *examination) examineGroups() {
+	if limit := groups.Check(userns.Self()); limit != nil {
+		e.report("Groups", "", limit, Note)
+	}
 }
 
 func roundTrip(ctx context.Context, export *attach.Export) (time.Duration, error) {
