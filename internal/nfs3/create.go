@@ -3,7 +3,6 @@ package nfs3
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs3/wire"
@@ -47,10 +46,7 @@ func (c *client) make(ctx context.Context, procedure rpc.Procedure, who *nfs.Ide
 	var attr *nfs.Attr
 	err = c.callAndCheck(ctx, newCall(procedure, who, args), func(r *rpc.Reply, ok bool) {
 		if ok {
-			if r.Bool() {
-				entry.Handle = wire.DecodeHandle(&r.Decoder)
-			}
-			attr = postOp(r).After
+			entry.Handle, attr = wire.DecodePostOpHandle(&r.Decoder), postOp(r).After
 		}
 		dir = wcc(r)
 	}, tookEffect)
@@ -117,7 +113,7 @@ func (c *client) createGuarded(ctx context.Context, who *nfs.Identity, name nfs.
 func (c *client) createExclusive(ctx context.Context, who *nfs.Identity, name nfs.Name, mode nfs.Mode) (nfs.Created, error) {
 	args := nameArgs(name)
 	args.Uint32(uint32(wire.Exclusive))
-	args.Uint64(rand.Uint64())
+	args.Uint64(uint64(nfs.NewCreateVerifier()))
 	entry, dir, err := c.make(ctx, wire.Create, who, name, args, nil)
 	if errors.Is(err, nfs.ErrNotSupported) {
 		return c.createGuarded(ctx, who, name, mode, nil) // A wrong guess would give two clients one lock file.

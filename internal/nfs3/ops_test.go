@@ -69,17 +69,19 @@ func TestAttributeCalls(t *testing.T) {
 
 func TestAbsurdAttributesNeverReachTheCaller(t *testing.T) {
 	for name, spoil := range map[string]func(*v3.Fattr3){
-		"size":        func(a *v3.Fattr3) { a.Size = 1 << 63 },
-		"used":        func(a *v3.Fattr3) { a.Used = 1 << 63 },
-		"no type":     func(a *v3.Fattr3) { a.Type = 0 },
-		"type":        func(a *v3.Fattr3) { a.Type = 257 },
-		"nanoseconds": func(a *v3.Fattr3) { a.Ctime.Nseconds = 1e9 },
+		"size":    func(a *v3.Fattr3) { a.Size = 1 << 63 },
+		"no type": func(a *v3.Fattr3) { a.Type = 0 },
+		"type":    func(a *v3.Fattr3) { a.Type = 257 },
 	} {
 		attr := wireAttr
 		spoil(&attr)
-		c := clientOf(play(t, step{"ACCESS", nil, &v3.Access3res_NFS3_OK{Resok: v3.Access3resok{ObjAttributes: &v3.PostOpAttr_TRUE{Attributes: attr}}}}))
-		if _, update, err := c.Access(t.Context(), nil, "file"); !errors.Is(err, xdr.ErrMalformed) || update.After != nil {
+		c := clientOf(play(t, step{"ACCESS", nil, &v3.Access3res_NFS3_OK{Resok: v3.Access3resok{ObjAttributes: &v3.PostOpAttr_TRUE{Attributes: attr}}}},
+			step{"GETATTR", nil, &v3.Getattr3res_NFS3_OK{Resok: v3.Getattr3resok{ObjAttributes: attr}}}))
+		if _, update, err := c.Access(t.Context(), nil, "file"); err != nil || update.After != nil {
 			t.Errorf("%s: got %v, %v", name, update.After, err)
+		}
+		if _, err := c.GetAttr(t.Context(), nil, "file"); !errors.Is(err, xdr.ErrMalformed) {
+			t.Errorf("%s: GETATTR gave %v", name, err)
 		}
 	}
 }

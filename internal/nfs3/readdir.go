@@ -85,16 +85,8 @@ func decodeEntry(d *xdr.Decoder, plus bool) (entry nfs.DirEntry) {
 	if !plus {
 		return entry
 	}
-	var details nfs.Entry
-	hasAttr := d.Bool()
-	if hasAttr {
-		details.Attr = wire.DecodeAttr(d)
-	}
-	if d.Bool() {
-		details.Handle = wire.DecodeHandle(d)
-	}
-	if hasAttr && details.Handle != "" {
-		entry.Entry = details
+	if attr, handle := wire.DecodePostOp(d), wire.DecodePostOpHandle(d); attr != nil && handle != "" {
+		entry.Entry = nfs.Entry{Handle: handle, Attr: *attr}
 	}
 	return entry
 }

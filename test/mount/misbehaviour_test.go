@@ -246,10 +246,11 @@ func (l *liar) spoilAttributes(t *testing.T) {
 		value  []byte
 		want   error
 	}{
-		"type 0":                  {typeAt, word(0), syscall.EIO},
-		"type 257":                {typeAt, word(257), syscall.EIO},
-		"a negative size":         {sizeAt, word(1 << 31), syscall.EIO},
-		"a second of nanoseconds": {mtimeAt + xdr.Unit, word(1e9), syscall.EIO},
+		"type 0":          {typeAt, word(0), syscall.EIO},
+		"type 257":        {typeAt, word(257), syscall.EIO},
+		"a negative size": {sizeAt, word(1 << 31), syscall.EIO},
+		// This is brought into range.
+		"a second of nanoseconds": {mtimeAt + xdr.Unit, word(1e9), nil},
 		// The protocol allows these, so they are shown, and must not change what is read.
 		"the last time":  {mtimeAt, word(math.MaxUint32), nil},
 		"no links":       {linksAt, word(0), nil},

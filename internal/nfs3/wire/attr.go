@@ -11,6 +11,14 @@ import (
 // DecodeHandle reads an nfs_fh3, which must not be empty.
 func DecodeHandle(d *xdr.Decoder) nfs.Handle { return nfs.DecodeHandle(d, MaxHandle) }
 
+// DecodePostOpHandle reads a post_op_fh3, and returns "" if it is empty or of no use.
+func DecodePostOpHandle(d *xdr.Decoder) nfs.Handle {
+	if !d.Bool() {
+		return ""
+	}
+	return nfs.DecodeOptionalHandle(d, MaxHandle)
+}
+
 // EncodeName writes a diropargs3.
 func EncodeName(e *xdr.Encoder, name nfs.Name) {
 	e.String(string(name.Dir))
@@ -26,15 +34,20 @@ func EncodeTime(e *xdr.Encoder, t nfs.Time) {
 	e.Uint32(t.Nanoseconds)
 }
 
-// DecodeTime reads an nfstime3.
+// DecodeTime reads an nfstime3 in a call, where it must be valid.
 func DecodeTime(d *xdr.Decoder) nfs.Time {
-	t := nfs.Time{Seconds: int64(d.Uint32()), Nanoseconds: d.Uint32()}
+	t := decodeAnyTime(d)
 	if t.Nanoseconds >= uint32(time.Second) {
 		d.Failf("a time with %d nanoseconds", t.Nanoseconds)
 	}
 	return t
 }
 
+func decodeAnyTime(d *xdr.Decoder) nfs.Time {
+	return nfs.Time{Seconds: int64(d.Uint32()), Nanoseconds: d.Uint32()}
+}
+
+// changeAt takes a ctime as it was sent, so that two odd ones still differ.
 func changeAt(ctime nfs.Time) nfs.Change {
 	return nfs.Change(ctime.Seconds)*nfs.Change(time.Second) + nfs.Change(ctime.Nanoseconds)
 }
@@ -59,20 +72,28 @@ func EncodeAttr(e *xdr.Encoder, a *nfs.Attr) {
 
 // DecodeAttr reads a fattr3.
 func DecodeAttr(d *xdr.Decoder) nfs.Attr {
+	a := decodeAnyAttr(d)
+	if err := a.Sanitize(); err != nil {
+		d.Failf("%v", err)
+	}
+	return a
+}
+
+func decodeAnyAttr(d *xdr.Decoder) nfs.Attr {
 	a := nfs.Attr{
-		Type:   nfs.DecodeType(d),
+		Type:   nfs.DecodeAnyType(d),
 		Mode:   nfs.Mode(d.Uint32() & nfs.ModeMask), // Some servers repeat the type here.
 		Links:  d.Uint32(),
 		UID:    d.Uint32(),
 		GID:    d.Uint32(),
-		Size:   nfs.DecodeSize(d),
-		Used:   nfs.DecodeSize(d),
+		Size:   d.Uint64(),
+		Used:   d.Uint64(),
 		Device: nfs.Device{Major: d.Uint32(), Minor: d.Uint32()},
 		FSID:   nfs.FSID{Major: d.Uint64()},
 		FileID: d.Uint64(),
-		Atime:  DecodeTime(d),
-		Mtime:  DecodeTime(d),
-		Ctime:  DecodeTime(d),
+		Atime:  decodeAnyTime(d),
+		Mtime:  decodeAnyTime(d),
+		Ctime:  decodeAnyTime(d),
 	}
 	a.Change = changeAt(a.Ctime)
 	return a
@@ -85,12 +106,16 @@ func EncodePostOp(e *xdr.Encoder, a *nfs.Attr) {
 	}
 }
 
-// DecodePostOp reads a post_op_attr, and returns nil if it is empty.
+// DecodePostOp reads a post_op_attr, and returns nil if it is empty or of no use.
+// The rest of the reply holds all the same, and a caller that needs the attributes asks for them.
 func DecodePostOp(d *xdr.Decoder) *nfs.Attr {
 	if !d.Bool() {
 		return nil
 	}
-	a := DecodeAttr(d)
+	a := decodeAnyAttr(d)
+	if a.Sanitize() != nil {
+		return nil
+	}
 	return &a
 }
 
@@ -109,8 +134,8 @@ func DecodeWCC(d *xdr.Decoder) nfs.Update {
 	var update nfs.Update
 	if update.HasBefore = d.Bool(); update.HasBefore {
 		d.Uint64() // A change of size or mtime is one of ctime too.
-		DecodeTime(d)
-		update.Before = changeAt(DecodeTime(d))
+		decodeAnyTime(d)
+		update.Before = changeAt(decodeAnyTime(d))
 	}
 	update.After = DecodePostOp(d)
 	return update

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"errors"
 	"time"
 
 	"rdmafs/internal/nfs"
@@ -49,41 +50,49 @@ func (c *Compound) GetAttr(wanted Bitmap, owners *idmap.Map, out *Attrs) {
 		size += MaxXattr
 	}
 	wanted.encode(c.add(OpGetAttr, size, func(r *rpc.Reply) {
-		if out.decode(&r.Decoder, wanted, owners); wanted.Covers(EssentialAttrs) && out.Object() == nil {
+		if err := out.decode(&r.Decoder, wanted, owners); err != nil {
+			r.Failf("attributes: %v", err)
+		} else if wanted.Covers(EssentialAttrs) && out.Object() == nil {
 			r.Failf("attributes without a type, change, size or file id")
 		}
 	}))
 }
 
-// decode reads a fattr4. It leaves Have empty if that is malformed.
-func (a *Attrs) decode(d *xdr.Decoder, wanted Bitmap, owners *idmap.Map) {
+// decode reads a fattr4, and leaves Have empty if it returns an error. Its values travel
+// as one opaque item, so a fault among them does not fail d, and what follows can still be read.
+func (a *Attrs) decode(d *xdr.Decoder, wanted Bitmap, owners *idmap.Map) error {
 	*a = Attrs{Attr: nfs.Attr{Links: 1, UID: idmap.Nobody, GID: idmap.Nobody}}
 	have := decodeBitmap(d)
-	if !wanted.Covers(have) {
-		d.Failf("attributes that were not asked for")
-	}
-	values := xdr.NewDecoder(d.Opaque(maxAttrs + 2*maxOpaque + MaxXattr))
-	if d.Err() != nil {
-		return
+	values := xdr.NewDecoder(d.Opaque(len(d.Rest())))
+	switch {
+	case d.Err() != nil:
+		return d.Err()
+	case !wanted.Covers(have):
+		return errors.New("some were not asked for")
 	}
 	for attribute := range have.all() {
 		a.decodeValue(values, attribute, owners)
 	}
 	if err := values.Err(); err != nil {
-		d.Failf("attributes in a %v", err)
-		return
+		return err
+	}
+	if have.Covers(EssentialAttrs) {
+		if err := a.Sanitize(); err != nil {
+			return err
+		}
 	}
 	a.Have = have
+	return nil
 }
 
 func (a *Attrs) decodeValue(d *xdr.Decoder, attribute Attribute, owners *idmap.Map) {
 	switch attribute {
 	case AttrType:
-		a.Type = nfs.DecodeType(d)
+		a.Type = nfs.DecodeAnyType(d)
 	case AttrChange:
 		a.Change = nfs.Change(d.Uint64())
 	case AttrSize:
-		a.Size = nfs.DecodeSize(d)
+		a.Size = d.Uint64()
 	case AttrFSID:
 		a.FSID = nfs.FSID{Major: d.Uint64(), Minor: d.Uint64()}
 	case AttrReadError:
@@ -91,7 +100,7 @@ func (a *Attrs) decodeValue(d *xdr.Decoder, attribute Attribute, owners *idmap.M
 	case AttrACL: // It is asked for alone.
 		a.ACL = bytes.Clone(d.Fixed(len(d.Rest())))
 	case AttrHandle:
-		a.Handle = decodeHandle(d)
+		a.Handle = nfs.DecodeOptionalHandle(d, maxHandle)
 	case AttrFileID:
 		a.FileID = d.Uint64()
 	case AttrMode:
@@ -99,13 +108,13 @@ func (a *Attrs) decodeValue(d *xdr.Decoder, attribute Attribute, owners *idmap.M
 	case AttrLinks:
 		a.Links = d.Uint32()
 	case AttrOwner:
-		a.UID = owners.Users.ID(d.Opaque(maxOpaque))
+		a.UID = decodeOwner(d, &owners.Users)
 	case AttrGroup:
-		a.GID = owners.Groups.ID(d.Opaque(maxOpaque))
+		a.GID = decodeOwner(d, &owners.Groups)
 	case AttrDevice:
 		a.Device = nfs.Device{Major: d.Uint32(), Minor: d.Uint32()}
 	case AttrSpaceUsed:
-		a.Used = nfs.DecodeSize(d)
+		a.Used = d.Uint64()
 	case AttrAtime:
 		a.Atime = decodeTime(d)
 	case AttrCtime:
@@ -151,11 +160,15 @@ func (a *Attrs) decodeFilesystemValue(d *xdr.Decoder, attribute Attribute) {
 }
 
 func decodeTime(d *xdr.Decoder) nfs.Time {
-	t := nfs.Time{Seconds: int64(d.Uint64()), Nanoseconds: d.Uint32()}
-	if t.Nanoseconds >= uint32(time.Second) {
-		d.Failf("a time with %d nanoseconds", t.Nanoseconds)
+	return nfs.Time{Seconds: int64(d.Uint64()), Nanoseconds: d.Uint32()}
+}
+
+// decodeOwner takes a name that is too long for any account as a stranger's.
+func decodeOwner(d *xdr.Decoder, table *idmap.Table) uint32 {
+	if name := d.Opaque(len(d.Rest())); len(name) <= maxOpaque {
+		return table.ID(name)
 	}
-	return t
+	return idmap.Nobody
 }
 
 func decodeHandle(d *xdr.Decoder) nfs.Handle { return nfs.DecodeHandle(d, maxHandle) }

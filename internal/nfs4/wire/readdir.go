@@ -46,8 +46,8 @@ func (c *Compound) ReadDir(position nfs.Position, size int, owners *idmap.Map, o
 func decodeEntry(d *xdr.Decoder, wanted Bitmap, owners *idmap.Map) nfs.DirEntry {
 	entry := nfs.DirEntry{Cookie: nfs.Cookie(d.Uint64()), Name: d.String(nfs.MaxName)}
 	var attrs Attrs
-	attrs.decode(d, wanted, owners)
-	if attrs.Object() != nil && attrs.Handle != "" && attrs.ReadError == nfs.OK {
+	// One file's odd attributes cost only its own details.
+	if attrs.decode(d, wanted, owners) == nil && attrs.Object() != nil && attrs.Handle != "" && attrs.ReadError == nfs.OK {
 		entry.Entry = nfs.Entry{Handle: attrs.Handle, Attr: attrs.Attr}
 	} else {
 		// The server may give no number at all, and programs skip an entry whose number is 0.

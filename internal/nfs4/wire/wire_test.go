@@ -198,7 +198,7 @@ var decoders = func() []decoder {
 	channel, attrs := &v4.ChannelAttrs4{CaMaxrequests: 1}, objectAttrs(1, 0, 0)
 	return []decoder{
 		{one(func(c *Compound) { c.GetAttr(ObjectAttrs, owners, new(Attrs)) }), pack(0, attrs), [][]byte{
-			pack(0, objectAttrs(9, 0, 0)), pack(0, objectAttrs(1, 1<<63, 0)), pack(0, objectAttrs(1, 0, 1e9)), pack(0, filesystemAttrs), pack(0, &v4.Fattr4{}),
+			pack(0, objectAttrs(9, 0, 0)), pack(0, objectAttrs(1, 1<<63, 0)), pack(0, filesystemAttrs), pack(0, &v4.Fattr4{}),
 		}},
 		{one(func(c *Compound) { c.GetAttr(Bitmap(filesystemAttrs.Attrmask), nil, new(Attrs)) }), pack(0, filesystemAttrs), nil},
 		{one(func(c *Compound) { c.GetAttr(Bitmap{}.With(AttrACL), nil, new(Attrs)) }), pack(0, new(fattr(pack(0), v4.FATTR4_ACL))), nil},
