@@ -20,7 +20,7 @@ type attempt struct {
 	request *rpc.Request
 	plan    plan
 	// regions holds the call's chunk and then the reply's, where the plan has them.
-	// Those of long messages are buffers of our own.
+	// Those of long messages are buffers of our own, as is a write chunk that is larger than Into.
 	regions []rdma.Region
 	storage [2]rdma.Region
 
@@ -46,13 +46,19 @@ func newAttempt(l *link, request *rpc.Request, p plan) *attempt {
 		}
 		a.regions = append(a.regions, rdma.Region{Memory: whole, Access: rdma.RemoteRead})
 	}
-	switch p.reply {
-	case chunked:
-		a.regions = append(a.regions, rdma.Region{Memory: request.Into, Access: rdma.RemoteWrite})
-	case long:
+	switch {
+	case a.ownsReplyRegion():
 		a.regions = append(a.regions, rdma.Region{Memory: buf.Get(p.replySize), Access: rdma.RemoteWrite})
+	case p.reply == chunked:
+		a.regions = append(a.regions, rdma.Region{Memory: request.Into, Access: rdma.RemoteWrite})
 	}
 	return a
+}
+
+// ownsReplyRegion is true of a write chunk with room for padding too: the bytes after Into may be
+// another call's. A second segment would spare the copy, but cost a key and its invalidation.
+func (a *attempt) ownsReplyRegion() bool {
+	return a.plan.reply == long || a.plan.replySize > a.request.Into.Len()
 }
 
 func (a *attempt) callRegion() *rdma.Region { return &a.regions[0] }
@@ -157,7 +163,7 @@ func (a *attempt) returned(chunk wire.Chunk, kind shape) (int, error) {
 	if len(chunk) > 1 || got.Key != offered.Key || got.Offset != offered.Offset {
 		return 0, errors.New("with a handle or offset that the call did not offer")
 	}
-	if int64(got.Length) > int64(xdr.Padded(int(offered.Length))) { // Result deals with the padding.
+	if got.Length > offered.Length {
 		return 0, fmt.Errorf("of %d bytes, where the call offered %d", got.Length, offered.Length)
 	}
 	return int(got.Length), nil
@@ -179,7 +185,9 @@ func (a *attempt) Result() (rpc.Response, error) {
 	response, err := a.collect()
 	a.releaseBuffers()
 	if err != nil {
-		a.body.Release()
+		if a.body.Release(); errors.Is(err, ErrRefused) {
+			return rpc.Response{}, err // The server kept within the chunk, so the connection is sound.
+		}
 		if a.link.conn.Err() == nil {
 			a.link.condemn(err)
 		}
@@ -194,13 +202,16 @@ func (a *attempt) collect() (rpc.Response, error) {
 	if a.arrived == chunked {
 		written, err = a.placedLength()
 	}
-	if revoked := a.revoke(written); err == nil {
+	if revoked := a.revoke(written); revoked != nil {
 		err = revoked
 	}
 	switch {
 	case err != nil:
 		return rpc.Response{}, err
 	case a.arrived != long:
+		if a.arrived == chunked && a.ownsReplyRegion() {
+			copy(a.request.Into.Bytes, a.replyRegion().Memory.Bytes[:written])
+		}
 		return rpc.Response{Body: a.body, Placed: written}, nil
 	}
 	body := a.replyRegion().Memory.Slice(0, written)
@@ -213,7 +224,8 @@ func (a *attempt) collect() (rpc.Response, error) {
 // placedLength reconciles the write chunk's length with the item's own length word,
 // where the request can find that. Some servers count padding that they never wrote.
 func (a *attempt) placedLength() (int, error) {
-	length := a.written
+	room := a.request.Into.Len()
+	length := min(a.written, room) // Anything beyond is padding.
 	if results, ok := rpc.ResultsOffset(a.body.Bytes); ok && a.request.Locate != nil {
 		if offset, found := a.request.Locate(a.body.Bytes[results:]); found {
 			d := xdr.NewDecoder(a.body.Bytes[results:])
@@ -223,8 +235,8 @@ func (a *attempt) placedLength() (int, error) {
 			}
 		}
 	}
-	if length > a.plan.replySize {
-		return 0, fmt.Errorf("a write chunk of %d bytes, where the call offered %d", length, a.plan.replySize)
+	if length > room {
+		return 0, fmt.Errorf("%w: the reply has an item of %d bytes, where the call had room for %d", ErrRefused, length, room)
 	}
 	return length, nil
 }
@@ -257,7 +269,7 @@ func (a *attempt) releaseBuffers() {
 	if a.plan.call == long {
 		a.callRegion().Memory.Release()
 	}
-	if a.plan.reply == long {
+	if a.ownsReplyRegion() {
 		a.replyRegion().Memory.Release()
 	}
 }

@@ -58,7 +58,8 @@ func planChunks(s sizes, inlineLimit limits) (plan, error) {
 	switch wholeReply := min(s.maxReply, rpc.MaxMessage) + xdr.Padded(s.into); {
 	case header+wholeReply <= inlineLimit.receive:
 	case s.into > 0 && !s.indivisible && s.maxReply <= inlineLimit.receive-header-wire.WriteChunkSize:
-		p.reply, p.replySize = chunked, s.into
+		// RFC 8166 §3.4.6.2 leaves the padding out, but Solaris and illumos refuse a chunk with no room for it.
+		p.reply, p.replySize = chunked, xdr.Padded(s.into)
 		header += wire.WriteChunkSize
 	default:
 		p.reply, p.replySize = long, min(xdr.Padded(wholeReply), rpc.MaxMessage)

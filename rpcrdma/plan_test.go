@@ -36,7 +36,7 @@ func TestPlan(t *testing.T) {
 		{"largest inline reply", sizes{head: 100, maxReply: 2020}, plan{}},
 		{"smallest long reply", sizes{head: 100, maxReply: 2021}, plan{reply: long, replySize: 2024}},
 		{"largest inline read", sizes{head: 100, into: 1820, maxReply: 200}, plan{}},
-		{"smallest chunked read", sizes{head: 100, into: 1821, maxReply: 200}, plan{reply: chunked, replySize: 1821}},
+		{"smallest chunked read", sizes{head: 100, into: 1821, maxReply: 200}, plan{reply: chunked, replySize: 1824}},
 		{"largest rest beside a write chunk", sizes{head: 100, into: mib, maxReply: 1996}, plan{reply: chunked, replySize: mib}},
 		{"never a write chunk and a reply chunk", sizes{head: 100, into: mib, maxReply: 2000}, plan{reply: long, replySize: mib + 2000}},
 		{"chunks both ways", sizes{head: 100, payload: mib, into: mib, maxReply: 200}, plan{chunked, chunked, mib, mib}},

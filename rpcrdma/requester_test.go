@@ -117,7 +117,7 @@ func TestLenientCases(t *testing.T) {
 		name          string
 		data, claimed int
 		segments      int
-	}{{"padding counted", 97, 100, 1}, {"padding counted beyond the chunk", 9001, 9004, 1}, {"unused with length 0", 0, 0, 1}, {"unused with no segments", 0, 0, 0}} {
+	}{{"padding counted", 97, 100, 1}, {"padding counted beyond Into", 9001, 9004, 1}, {"unused with length 0", 0, 0, 1}, {"unused with no segments", 0, 0, 0}} {
 		t.Run(c.name, func(t *testing.T) {
 			server, transport := scriptedServer(t, settings{})
 			request := reading(1, 9001)

@@ -67,6 +67,7 @@ type Response struct {
 	Body []byte
 	// Placed is how many bytes were put in the request's Into. If it is not 0, Body has the item's
 	// length word, but neither its bytes nor their padding. If it is 0, any item is in Body.
+	// A length word above Placed means that the item did not fit Into.
 	Placed int
 }
 
