@@ -1,6 +1,9 @@
 package rdma
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 // Every error from a provider wraps one of these, or the error of a context or
 // of Abort, and adds the detail and the fix.
@@ -14,6 +17,8 @@ var (
 	ErrLost         = errors.New("RDMA connection lost")
 	ErrLockedMemory = errors.New("out of locked memory")
 	ErrProtection   = errors.New("RDMA protection fault")
+	// ErrNotAccepted is an ErrTimedOut after the peer's machine has answered, so its server may only be busy.
+	ErrNotAccepted = fmt.Errorf("%w", ErrTimedOut)
 	// ErrClosed is the result of using a connection or listener after Close.
 	ErrClosed = errors.New("RDMA endpoint closed")
 )

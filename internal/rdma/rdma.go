@@ -14,7 +14,7 @@ import (
 type Provider interface {
 	// Name is what the provider= option calls it.
 	Name() string
-	// Dial connects. ctx bounds only the connecting.
+	// Dial connects. ctx bounds only the connecting, and its deadline replaces the provider's own wait for the server.
 	Dial(ctx context.Context, server netip.AddrPort, config Config) (Conn, error)
 	// Listen accepts connections. Port 0 picks a free one.
 	Listen(local netip.AddrPort, config Config) (Listener, error)

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -20,6 +21,13 @@ import (
 // connection that it replaces, and is the zero value the first time.
 type Dialer func(ctx context.Context, link *stats.Link, previous TransportInfo) (Transport, error)
 
+// Tentative is a connection whose Dialer wants to know whether the server then answered on it as it should.
+type Tentative struct {
+	Transport
+	// Outcome is called once, before any other use of the Dialer.
+	Outcome func(error)
+}
+
 // Config says how a client reaches its server and how patient it is.
 type Config struct {
 	// Server is the server's name, for the log.
@@ -31,6 +39,8 @@ type Config struct {
 	Flavor Flavor
 	Self   *Identity
 
+	// FirstConnect, if not 0, takes the place of ConnectTimeout for the connection that Dial makes.
+	FirstConnect time.Duration
 	// Timeout is the wait for a reply before the first resend. Each later wait is that much longer.
 	Timeout time.Duration
 	// GiveUp, if not 0, is the error of a call that has gone unanswered Retransmits+1 times.
@@ -89,7 +99,7 @@ func Dial(ctx context.Context, dial Dialer, config Config) (*Client, error) {
 
 	first := &path{client: c, dial: dial}
 	c.paths = []*path{first}
-	if err := first.connect(ctx); err != nil {
+	if err := first.connect(ctx, cmp.Or(config.FirstConnect, ConnectTimeout)); err != nil {
 		c.end(ErrClosed)
 		return nil, err
 	}

@@ -232,7 +232,7 @@ func (x *exchange) attempt(ctx context.Context, live *connection) (*Reply, error
 		x.unverified++
 		_ = live.Close() // Whatever changed this message may have changed others.
 	} else if !errors.Is(err, ErrDisconnected) {
-		live.replies.Add(1)
+		live.noteReply(x.lastSent)
 	}
 	if reply != nil {
 		x.counters.BytesReceived.Add(int64(reply.body.Len() + reply.placed))

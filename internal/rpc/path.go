@@ -15,15 +15,9 @@ import (
 )
 
 const (
-	// ConnectTimeout bounds making a connection and getting its first reply.
-	ConnectTimeout = 5 * time.Second
 	// The longest pause between attempts to connect is short, so as to be back within a server's grace period.
 	firstBackoff = 20 * time.Millisecond
 	lastBackoff  = 2 * time.Second
-	// A connection with calls in flight and no reply for quietLimit is probed,
-	// and dropped if there is still none after probeTimeout.
-	quietLimit   = 3 * time.Second
-	probeTimeout = 10 * time.Second
 	// standbyDelay gives the regular paths the first chance to come back.
 	standbyDelay = time.Second
 	// connectsAtOnce is well within the backlog of 10 of Linux's RDMA listener, beyond which siw falls behind for good.
@@ -46,6 +40,8 @@ type path struct {
 	standby bool
 	// turns is nil for a path that need not wait for others.
 	turns *semaphore.Weighted
+	// grownLimit is 0 until a wait for a connection has run out. Only the goroutine that connects uses it.
+	grownLimit time.Duration
 
 	// Guarded by client.mu.
 	live     *connection
@@ -68,6 +64,8 @@ type connection struct {
 	path *path
 	// waiting counts the calls that are using it, and replies those that it has answered.
 	waiting, replies atomic.Int64
+	// lag is the time.Duration that it took to make, until a reply comes promptly.
+	lag atomic.Int64
 }
 
 // maintain keeps the path connected until the client is closed.
@@ -107,7 +105,7 @@ func (p *path) connectInTurn() error {
 		}
 		defer p.turns.Release(1)
 	}
-	return p.connect(p.client.connecting)
+	return p.connect(p.client.connecting, p.connectLimit())
 }
 
 // awaitNeed returns when no regular path has been up for a little while, or the client is closed.
@@ -137,9 +135,11 @@ func (p *path) current() *connection {
 
 // connect makes the path's next connection. It is offered to calls only once it has
 // carried a reply, because a stopped server's machine may still accept connections.
-func (p *path) connect(ctx context.Context) error {
-	c := p.client
-	live, err := p.open(ctx)
+func (p *path) connect(ctx context.Context, limit time.Duration) error {
+	c, began := p.client, time.Now()
+	live, err := p.open(ctx, limit)
+	took := time.Since(began)
+	p.noteConnect(took, err)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err != nil {
@@ -147,6 +147,7 @@ func (p *path) connect(ctx context.Context) error {
 		p.lastErr = err
 		return err
 	}
+	live.lag.Store(int64(took))
 	p.live, p.info = live, live.Info()
 	p.connects++
 	c.noteReachable(p)
@@ -154,15 +155,20 @@ func (p *path) connect(ctx context.Context) error {
 	return nil
 }
 
-func (p *path) open(ctx context.Context) (*connection, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, ConnectTimeout, ErrSilent)
+func (p *path) open(ctx context.Context, limit time.Duration) (*connection, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, ErrSilent)
 	defer cancel()
 	transport, err := p.dial(ctx, &p.link, p.info)
 	if err != nil {
 		return nil, err
 	}
+	outcome := func(error) {}
+	if tentative, ok := transport.(*Tentative); ok {
+		transport, outcome = tentative.Transport, tentative.Outcome
+	}
 	live := &connection{Transport: transport, path: p}
-	if err := live.ready(ctx); err != nil {
+	err = live.ready(ctx)
+	if outcome(err); err != nil {
 		_ = transport.Close()
 		return nil, fmt.Errorf("%v accepted the connection, but %w", transport.Info().Remote, err)
 	}
@@ -243,7 +249,7 @@ func (n *connection) watch() error {
 		if !wasWaiting || n.waiting.Load() == 0 || n.replies.Load() != replies {
 			continue
 		}
-		ctx, cancel := context.WithTimeoutCause(life, probeTimeout, ErrSilent)
+		ctx, cancel := context.WithTimeoutCause(life, n.probeLimit(), ErrSilent)
 		err := n.probe(ctx, n.path.client.nullCall())
 		cancel()
 		if err != nil && n.replies.Load() == replies {

@@ -24,8 +24,10 @@ import (
 const (
 	name = "iwarp"
 
-	// handshakeTimeout bounds the exchange of MPA frames, once TCP has connected.
+	// handshakeTimeout bounds the exchange of MPA frames, once TCP has connected, unless the caller has a deadline.
 	handshakeTimeout = 5 * time.Second
+	// synTimeout holds whatever that deadline. TCP's pauses between SYNs double, so a new attempt finds a server that is back sooner.
+	synTimeout = 10 * time.Second
 )
 
 // Provider is the software iWARP provider. The zero value is ready to use.
@@ -41,11 +43,13 @@ func (Provider) Name() string { return name }
 
 // Dial implements rdma.Provider.
 func (p Provider) Dial(ctx context.Context, server netip.AddrPort, config rdma.Config) (rdma.Conn, error) {
-	socket, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, server)
+	socket, err := (&net.Dialer{Timeout: synTimeout}).DialTCP(ctx, "tcp", netip.AddrPort{}, server)
 	if err != nil {
 		return nil, dialError(ctx, server, err)
 	}
-	_ = socket.SetDeadline(p.handshakeDeadline())
+	if _, limited := ctx.Deadline(); !limited || p.patience != 0 {
+		_ = socket.SetDeadline(p.handshakeDeadline())
+	}
 	keep := context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Now()) })
 	info := describe(socket, config)
 	agreed, err := initiate(socket, p.wantsCRC(info), privateData(config, info))
@@ -55,7 +59,9 @@ func (p Provider) Dial(ctx context.Context, server netip.AddrPort, config rdma.C
 	} else if err != nil || cancelled {
 		_ = socket.Close()
 	}
-	if cancelled {
+	if cancelled && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return nil, fmt.Errorf("%w (%w)", handshakeError(server, os.ErrDeadlineExceeded), ctx.Err())
+	} else if cancelled {
 		return nil, dialError(ctx, server, ctx.Err())
 	}
 	if err != nil {
@@ -128,7 +134,7 @@ func handshakeError(server netip.AddrPort, err error) error {
 	case errors.Is(err, rdma.ErrRejected):
 		return fmt.Errorf("%s: %w", server, err)
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return fmt.Errorf("%w: %s accepted TCP but did not answer the iWARP handshake; %s", rdma.ErrTimedOut, server, fix)
+		return fmt.Errorf("%w: %s accepted TCP but did not answer the iWARP handshake; %s", rdma.ErrNotAccepted, server, fix)
 	case errors.Is(err, errNotMPA):
 		return fmt.Errorf("%w: %s does not speak iWARP: %w; %s", rdma.ErrNoListener, server, err, fix)
 	default:

@@ -15,7 +15,7 @@ import (
 
 const (
 	resolveTimeout = 3 * time.Second
-	// connectTimeout cuts short InfiniBand's own retries, which last for minutes.
+	// connectTimeout cuts short InfiniBand's own retries, which last for minutes, unless the caller has a deadline.
 	connectTimeout = 20 * time.Second
 	staleAttempts  = 3
 )
@@ -25,7 +25,11 @@ func (p Provider) Dial(ctx context.Context, server netip.AddrPort, config rdma.C
 	if err := cmp.Or(ctx.Err(), checkConfig(config)); err != nil {
 		return nil, err
 	}
-	limited, cancel := context.WithTimeout(ctx, connectTimeout)
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		deadline = time.Now().Add(connectTimeout)
+	}
+	limited, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 
 	// Nothing interrupts siw's connect, so the attempt has a goroutine that can be left to clean up.

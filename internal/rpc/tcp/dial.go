@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,6 +20,9 @@ const (
 	firstPrivileged = 665
 	lastPrivileged  = 1023
 )
+
+// synTimeout holds however long the caller would wait. TCP's pauses between SYNs double, so a new attempt finds a server that is back sooner.
+const synTimeout = 10 * time.Second
 
 // Dial connects to a server. ctx bounds only the connecting.
 func Dial(ctx context.Context, server netip.AddrPort, config Config) (rpc.Transport, error) {
@@ -77,7 +81,7 @@ func portTaken(err error) bool {
 }
 
 func connectFrom(ctx context.Context, port int, server netip.AddrPort) (*net.TCPConn, error) {
-	dialer := net.Dialer{Control: reuseAddress}
+	dialer := net.Dialer{Control: reuseAddress, Timeout: synTimeout}
 	if port != 0 {
 		dialer.LocalAddr = &net.TCPAddr{Port: port}
 	}
