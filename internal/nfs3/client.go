@@ -4,7 +4,6 @@ package nfs3
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"sync/atomic"
 
@@ -43,13 +42,13 @@ func New(ctx context.Context, caller rpc.Caller, root nfs.Handle, config Config)
 	c.plainListings.Store(config.NoReadDirPlus)
 	attr, err := c.askTransferLimits(ctx, root, config)
 	if err != nil {
-		return nil, fmt.Errorf("FSINFO of the export: %w", err)
+		return nil, rpc.Named("FSINFO", err)
 	}
 	if err := c.askNameLimit(ctx, root); err != nil && !unsupported(err) {
-		return nil, fmt.Errorf("PATHCONF of the export: %w", err)
+		return nil, rpc.Named("PATHCONF", err)
 	}
 	if c.root, err = c.complete(ctx, nil, root, attr); err != nil {
-		return nil, fmt.Errorf("GETATTR of the export: %w", err)
+		return nil, rpc.Named("GETATTR", err)
 	}
 	return c, nil
 }
@@ -130,4 +129,10 @@ func Greeting(root nfs.Handle) *rpc.Call {
 		return nil
 	}
 	return newCall(wire.GetAttr, nil, handleArgs(root))
+}
+
+// CheckRoot fails unless the server that caller reaches serves this export to us.
+func CheckRoot(ctx context.Context, caller rpc.Caller, root nfs.Handle) error {
+	_, err := (&client{caller: caller}).GetAttr(ctx, nil, root)
+	return err
 }

@@ -3,6 +3,8 @@ package rpc
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"syscall"
 
 	"rdmafs/internal/buf"
@@ -29,6 +31,14 @@ type TimeoutError struct {
 func (e *TimeoutError) Error() string { return "server " + e.Server + " did not answer in time" }
 
 func (e *TimeoutError) Unwrap() error { return e.Errno }
+
+// Named returns err with the name of the operation that failed, unless it has that already, as a Client's errors do.
+func Named(operation string, err error) error {
+	if strings.Contains(err.Error(), operation+": ") {
+		return err
+	}
+	return fmt.Errorf("%s: %w", operation, err)
+}
 
 // Caller makes calls. Client is the real one.
 type Caller interface {

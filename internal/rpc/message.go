@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"syscall"
 
@@ -76,6 +77,12 @@ type RejectedError struct {
 	Status AcceptStatus
 	// Low and High are the versions on offer, for ProgramMismatch.
 	Low, High uint32
+}
+
+// Unserved reports whether err says that the server does not have, or cannot read, what was called.
+func Unserved(err error) bool {
+	rejection, rejected := errors.AsType[*RejectedError](err)
+	return rejected && rejection.Status != SystemError
 }
 
 func (e *RejectedError) Error() string {

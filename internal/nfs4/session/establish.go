@@ -59,7 +59,7 @@ func (s *Session) establish(ctx context.Context, verifier nfs.Verifier) (forgott
 	}
 	var exchanged wire.Exchanged
 	if err := s.callAlone(ctx, s.conn, wire.ExchangeID(s.config.Owner, verifier, &exchanged)); err != nil {
-		return false, fmt.Errorf("EXCHANGE_ID: %w", err)
+		return false, rpc.Named("EXCHANGE_ID", err)
 	}
 	forgotten = !s.client.known || !exchanged.Confirmed || exchanged.Client != s.client.id
 	if old := s.server.Swap(&exchanged.Server); forgotten && old != nil && old.Scope != exchanged.Server.Scope {
@@ -93,7 +93,7 @@ func (s *Session) createSession(ctx context.Context) error {
 		if _, refused := errors.AsType[nfs.Status](err); refused {
 			s.client.sequence = 0 // Servers differ on whether a refusal uses the number up.
 		}
-		return fmt.Errorf("CREATE_SESSION: %w", err)
+		return rpc.Named("CREATE_SESSION", err)
 	}
 	s.client.sequence++
 	created.BackChannel = created.BackChannel && s.config.Callbacks != nil
@@ -130,7 +130,7 @@ func (s *Session) destroyOnce(ctx context.Context) error {
 		return nil
 	}
 	if err := s.callAlone(ctx, s.conn, wire.DestroyClientID(s.client.id)); err != nil && !errors.Is(err, nfs.ErrStaleClientID) {
-		return fmt.Errorf("DESTROY_CLIENTID: %w", err)
+		return rpc.Named("DESTROY_CLIENTID", err)
 	}
 	return nil
 }

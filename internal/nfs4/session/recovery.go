@@ -8,6 +8,7 @@ import (
 
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs4/wire"
+	"rdmafs/internal/rpc"
 )
 
 const (
@@ -155,7 +156,7 @@ func (s *Session) completeReclaim(ctx context.Context, era *Era) error {
 	c.GetAttr(wire.Bitmap{}.With(wire.AttrLeaseTime), nil, &attrs)
 	err := Persist(ctx, func() error { return era.Call(ctx, c, nil) })
 	if err != nil && !errors.Is(err, nfs.ErrCompleteAlready) {
-		return fmt.Errorf("RECLAIM_COMPLETE: %w", err)
+		return rpc.Named("RECLAIM_COMPLETE", err)
 	}
 	if attrs.Have.Has(wire.AttrLeaseTime) {
 		s.lease.length.Store(int64(min(max(attrs.Lease, shortestLease), longestLease)))

@@ -125,6 +125,10 @@ func (s *Session) Start(ctx context.Context, holder Holder) error {
 	s.config.Callbacks.attach(s)
 	if err := s.restore(ctx); err != nil {
 		s.Abort(ctx)
+		// Later these may pass, as while a server restarts. One that has only 4.0 may not know EXCHANGE_ID's number.
+		if rpc.Unserved(err) || errors.Is(err, nfs.ErrNotSupported) {
+			return fmt.Errorf("%w: 4.%d", ErrVersion, s.config.Minor)
+		}
 		return explainVersion(err, s.config.Minor)
 	}
 	s.workers.Go(s.recoverEras)
