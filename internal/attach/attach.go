@@ -30,6 +30,8 @@ const (
 	resolveTimeout = 5 * time.Second
 	// setUpTimeout bounds the calls that a mount makes once it has a connection. None waits for a grace period.
 	setUpTimeout = 20 * time.Second
+	// setUpCalls is about the most of them. Each may take as long as the connection did.
+	setUpCalls = 24
 	// FarewellTimeout bounds telling the server that the mount is gone.
 	FarewellTimeout = 2 * time.Second
 )
@@ -43,6 +45,10 @@ type Target struct {
 	Observe func(step, finding string, problem error)
 
 	initiator *gss.Initiator
+	// mountHost is where the MOUNT service runs, or nil if that is on the server.
+	mountHost *host
+	// udpMountPort says that Settings.MountPort was meant for UDP, so that TCP's may differ.
+	udpMountPort bool
 }
 
 // ErrUnreachable is wrapped by the failures that may pass by themselves.
@@ -53,7 +59,11 @@ func NewTarget(source string, settings options.Server, log *logrus.Logger) (*Tar
 	parsed, err := options.ParseSource(source)
 	settings.Port = cmp.Or(settings.Port, parsed.Port)
 	initiator := gss.NewInitiator(parsed.Host, gss.Credentials{Keytab: settings.Keytab, Cache: settings.TicketCache, Principal: settings.Principal})
-	return &Target{Source: parsed, Settings: settings, Log: cmp.Or(log, silentLog()), initiator: initiator}, err
+	t := &Target{Source: parsed, Settings: settings, Log: cmp.Or(log, silentLog()), initiator: initiator}
+	if name := settings.MountHost; name != "" && name != t.hostName() {
+		t.mountHost = t.newHost(name, netip.Addr{})
+	}
+	return t, err
 }
 
 func silentLog() *logrus.Logger {
@@ -69,9 +79,14 @@ type Export struct {
 	counters  *stats.Client
 	flavor    rpc.Flavor
 	security  *security
-	route     route
 	identity  *identity
 	callbacks *nfs4.Callbacks
+	// provider is empty for TCP. lag is how long the first connection took.
+	provider string
+	host     *host
+	lag      time.Duration
+	// lacksVersion says that the connection refused a version that was tried.
+	lacksVersion bool
 	// locks is version 3's lock manager, or nil.
 	locks *nlm.Manager
 	// leave tells the server's side services that the mount is gone, and may be nil.
@@ -89,24 +104,23 @@ func (t *Target) Attach(ctx context.Context) (*Export, error) {
 			return nil, fmt.Errorf("remoteports: %w", err)
 		}
 	}
-	export := &Export{counters: &stats.Client{}, callbacks: nfs4.NewCallbacks()}
-	export.security = &security{target: t, export: export, kerberos: map[rpc.Flavor]*rpcsec.Authenticator{}}
-	way, err := t.connect(ctx, addresses, export)
-	if err != nil {
-		return nil, err
+	routes := t.routes(addresses)
+	export, passed, err := t.attachOn(ctx, routes)
+	if err != nil && export.lacksVersion && t.isOptional(route{provider: export.provider}) && ctx.Err() == nil && t.kerberosFailure(err) == nil {
+		passed = append(passed, failure{route{provider: export.provider}, err})
+		export, err = t.attachOverTCP(ctx, routes, err)
 	}
-	t.fitTransfers(export)
-	export.identity = t.claimIdentity()
-	if err := t.negotiate(ctx, export); err != nil {
-		export.identity.release(export.identity.inherited)
-		export.security.close(ctx)
-		export.client.Close()
+	if err != nil {
 		return nil, err
 	}
 	t.addPaths(export)
 	// Finding the way is no failure.
 	export.counters.FailedConnects.Store(0)
 	export.counters.BadCalls.Store(0)
+	way := export.way()
+	if len(passed) > 0 {
+		way += "; not " + passed.Error()
+	}
 	if principal := export.Principal(); principal != "" {
 		way = fmt.Sprintf("%s; sec=%v as %s", way, export.flavor, principal)
 	}
@@ -114,10 +128,45 @@ func (t *Target) Attach(ctx context.Context) (*Export, error) {
 	return export, nil
 }
 
+// attachOn attaches on the first of routes that connects. Beside an error, the export only tells how far it came.
+func (t *Target) attachOn(ctx context.Context, routes []route) (export *Export, passed routesError, err error) {
+	export = &Export{counters: &stats.Client{}, callbacks: nfs4.NewCallbacks()}
+	export.security = &security{target: t, export: export, kerberos: map[rpc.Flavor]*rpcsec.Authenticator{}}
+	if passed, err = t.connect(ctx, routes, export); err != nil {
+		return export, nil, err
+	}
+	readSize, writeSize := t.Settings.ReadSize, t.Settings.WriteSize
+	t.fitTransfers(export)
+	export.identity = t.claimIdentity()
+	if err = t.negotiate(ctx, export); err != nil {
+		export.identity.release(export.identity.inherited)
+		export.security.close(ctx)
+		export.client.Close()
+		t.Settings.ReadSize, t.Settings.WriteSize = readSize, writeSize
+	}
+	return export, passed, err
+}
+
+// attachOverTCP follows a failure over RDMA, where a server may have fewer versions. ONTAP before 9.14.1 has only 4.0 there.
+func (t *Target) attachOverTCP(ctx context.Context, routes []route, overRDMA error) (*Export, error) {
+	export, _, err := t.attachOn(ctx, slices.DeleteFunc(routes, route.isRDMA))
+	switch {
+	case err == nil, ctx.Err() != nil:
+		return export, err
+	case !errors.Is(overRDMA, errNoVersion):
+		return nil, overRDMA
+	case errors.Is(err, errNoVersion):
+		return nil, err
+	default:
+		return nil, fmt.Errorf("%v; over TCP, %w", overRDMA, err) //nolint:errorlint // Only TCP's failure may pass.
+	}
+}
+
 // negotiate attaches with the first version that works. A path can be
 // exported to one version and not another, so a refusal moves on too.
 func (t *Target) negotiate(outer context.Context, export *Export) error {
-	ctx, cancel := context.WithTimeout(outer, setUpTimeout)
+	limit := (setUpTimeout + setUpCalls*export.lag).Round(time.Second)
+	ctx, cancel := context.WithTimeout(outer, limit)
 	defer cancel()
 	var refusal error
 	for _, version := range t.Settings.Versions {
@@ -137,10 +186,11 @@ func (t *Target) negotiate(outer context.Context, export *Export) error {
 		case t.kerberosFailure(err) != nil:
 			return t.kerberosFailure(err)
 		case ctx.Err() != nil && export.flavor.IsKerberos():
-			return explain(ErrUnreachable, "%s did not answer under Kerberos within %v: check that gssproxy or rpc.svcgssd runs there", t.Host, setUpTimeout)
+			return explain(ErrUnreachable, "%s did not answer under Kerberos within %v: check that gssproxy or rpc.svcgssd runs there", t.Host, limit)
 		case ctx.Err() != nil:
-			return explain(ErrUnreachable, "%s answered at first but not for %s within %v: check the server's log", t.Host, t.Path, setUpTimeout)
+			return explain(ErrUnreachable, "%s answered at first but not for %s within %v: check the server's log", t.Host, t.Path, limit)
 		case errors.Is(err, errNoVersion):
+			export.lacksVersion = true
 			t.observe("Version "+string(version), "", errNoVersion)
 		default:
 			t.observe("Version "+string(version), "the server has it", nil)
@@ -187,7 +237,7 @@ func (t *Target) resolve(ctx context.Context, host string) (addresses []netip.Ad
 func (t *Target) clientConfig(counters *stats.Client) rpc.Config {
 	return rpc.Config{
 		Server: t.Host, Probe: nfsProbe, Flavor: rpc.AuthSys, Self: userns.Self(),
-		Timeout: t.Settings.Timeout, Retransmits: t.Settings.Retransmits, GiveUp: t.Settings.GiveUp,
+		FirstConnect: t.slowServerWait(), Timeout: t.Settings.Timeout, Retransmits: t.Settings.Retransmits, GiveUp: t.Settings.GiveUp,
 		Stats: counters, Log: t.Log,
 	}
 }

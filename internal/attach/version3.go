@@ -11,7 +11,6 @@ import (
 	"rdmafs/internal/nfs3/nlm"
 	"rdmafs/internal/options"
 	"rdmafs/internal/rpc"
-	"rdmafs/internal/rpc/tcp"
 	"rdmafs/internal/stats"
 )
 
@@ -35,17 +34,29 @@ func (t *Target) attachVersion3(ctx context.Context, export *Export, _ options.V
 	export.Ops, err = nfs3.New(ctx, export.client, root, nfs3.Config{
 		MaxRead: t.Settings.ReadSize, MaxWrite: t.Settings.WriteSize, NoReadDirPlus: t.Settings.NoReadDirPlus,
 	})
-	if err != nil {
+	if rpc.Unserved(err) {
+		return errNoVersion
+	} else if err != nil {
 		return t.explainRefusal(ctx, host, t.looksPrivileged(export), err)
 	}
-	t.addLocks(export, host)
+	t.addLocks(export)
+	export.client.OnConnect(func(ctx context.Context, on rpc.Connection) error {
+		// Calls that should wait for the server would fail at another address that lacks the export, and writes be lost.
+		if on.Info().Remote.Addr() != host {
+			if err := nfs3.CheckRoot(ctx, on, root); err != nil {
+				return fmt.Errorf("it does not serve the export that %v does: %w", host, err)
+			}
+		}
+		return export.locks.Reconnected(ctx, on)
+	})
 	export.leave = func(ctx context.Context) {
 		// The list that this updates is only for administrators to read.
-		_ = t.withMountService(ctx, host, func(service rpc.Caller) error { return mount.Unmount(ctx, service, t.Path) })
+		_ = t.withMountService(ctx, export.host.address(), func(service rpc.Caller) error { return mount.Unmount(ctx, service, t.Path) })
 	}
 	return nil
 }
-func (t *Target) addLocks(export *Export, host netip.Addr) {
+
+func (t *Target) addLocks(export *Export) {
 	export.locks = nlm.New(export.Ops, nlm.Config{
 		Name: export.identity.name, Journal: export.identity.journal(), Log: t.Log,
 		Dial: func(ctx context.Context) (nlm.Conn, error) {
@@ -54,7 +65,7 @@ func (t *Target) addLocks(export *Export, host netip.Addr) {
 			// An outage is logged once, by the mount's own connection.
 			config.Probe, config.Log = rpc.Procedure{Program: nlm.Program, Version: nlm.Version, Name: "NULL"}, silentLog()
 			client, err := rpc.Dial(ctx, func(ctx context.Context, link *stats.Link, _ rpc.TransportInfo) (rpc.Transport, error) {
-				return t.dialLockManager(ctx, host, link)
+				return t.dialLockManager(ctx, export.host.address(), link)
 			}, config)
 			if err != nil {
 				return nil, explain(ErrUnreachable, "%v; or use version 4, or nolock to lock on this machine alone", err)
@@ -63,7 +74,6 @@ func (t *Target) addLocks(export *Export, host netip.Addr) {
 		},
 	})
 	export.Ops = export.locks
-	export.client.OnConnect(export.locks.Reconnected)
 }
 
 func (t *Target) dialLockManager(ctx context.Context, host netip.Addr, link *stats.Link) (rpc.Transport, error) {
@@ -74,7 +84,7 @@ func (t *Target) dialLockManager(ctx context.Context, host netip.Addr, link *sta
 	if port == 0 {
 		return nil, fmt.Errorf("rpcbind on %s names no lock manager: set nlmport=", t.Host)
 	}
-	return t.dialTCP(ctx, netip.AddrPortFrom(host, port), "lock manager", "nlmport", tcp.Config{Counters: link})
+	return t.dialService(ctx, netip.AddrPortFrom(host, port), "lock manager", "nlmport", link)
 }
 
 // CheckLocks says why locks would fail, if they would.

@@ -3,7 +3,7 @@ package attach
 import (
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -84,13 +84,20 @@ func (t *Target) explainVersions(ctx context.Context, export *Export) error {
 		tried = append(tried, string(version))
 	}
 	fix := "drop vers=, or have it enabled in the server's /etc/nfs.conf"
+	if len(tried) == 3 {
+		fix = "have one of them enabled in the server's /etc/nfs.conf"
+	}
 	switch three, four := hasVersion(ctx, export, 3), hasVersion(ctx, export, 4); {
 	case !three && !four:
 		fix = "check that this port belongs to an NFS server"
-	case !four:
+	case !four && !slices.Contains(t.Settings.Versions, options.V3):
 		fix = "it has version 3, so use vers=3"
-	case len(tried) == 3:
-		fix = "have one of them enabled in the server's /etc/nfs.conf"
+	case t.Settings.Protocol == options.RDMA:
+		fix = "try proto=tcp, or " + fix
 	}
-	return fmt.Errorf("%s does not have NFS version %s: %s", t.Host, strings.Join(tried, " or "), fix)
+	where := ""
+	if export.overRDMA() {
+		where = " over RDMA"
+	}
+	return explain(errNoVersion, "%s does not have NFS version %s%s: %s", t.Host, strings.Join(tried, " or "), where, fix)
 }
