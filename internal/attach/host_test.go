@@ -59,7 +59,7 @@ func TestAMountStaysWithItsNodeUntilThatFails(t *testing.T) {
 }
 
 func TestTheStandbyGoesToTheSameNode(t *testing.T) {
-	lookups := rotateNames(t, 3)
+	lookups := rotateNames(t, 200)
 	overTCP, overRDMA := serve(t)
 	fast, slow := nodes(t, overRDMA)[0], nodes(t, overTCP, overTCP, overTCP)[0]
 	target, _ := newTarget(t, clusterSource, "vers=3,rdmaport=%s,port=%s,mountport=%[2]s", fast.Port, slow.Port)
