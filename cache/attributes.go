@@ -46,7 +46,7 @@ func (fs *filesystem) merge(n *node, update nfs.Update, sent moment, from origin
 		fs.noteChange(n, update, from)
 		n.lifetime = bounds.Min
 	case sent > n.fetched.add(n.lifetime):
-		n.lifetime = min(2*n.lifetime, bounds.Max)
+		n.lifetime = min(max(2*n.lifetime, bounds.Min), bounds.Max)
 	}
 	n.attr, n.fetched = *after, max(n.fetched, sent)
 	if !same {
@@ -101,9 +101,9 @@ func (fs *filesystem) doubt(n *node) {
 
 func (fs *filesystem) lifetimes(n *node) options.Lifetime {
 	if n.kind == nfs.Directory {
-		return fs.settings.DirAttributes
+		return fs.settings.Load().DirAttributes
 	}
-	return fs.settings.FileAttributes
+	return fs.settings.Load().FileAttributes
 }
 
 // remaining returns how much longer n's attributes are fresh by their age. The caller holds fs.mu.
@@ -134,7 +134,7 @@ func (fs *filesystem) stat(n *node, now moment) vfs.Stat {
 			s.Links--
 		}
 	}
-	if n.losingName() {
+	if n.losingName() || n.mayHideData() {
 		s.Fresh = 0
 	}
 	return s
@@ -142,9 +142,7 @@ func (fs *filesystem) stat(n *node, now moment) vfs.Stat {
 
 // record merges the outcome of a call on n, and returns its error.
 func (fs *filesystem) record(n *node, update nfs.Update, sent moment, from origin, err error) error {
-	fs.mu.Lock()
-	fs.merge(n, update, sent, from)
-	fs.mu.Unlock()
+	locked(&fs.mu, func() { fs.merge(n, update, sent, from) })
 	return fs.checkStale(n, err)
 }
 
@@ -154,12 +152,12 @@ func (fs *filesystem) revalidate(ctx context.Context, who *nfs.Identity, n *node
 	sent := fs.now()
 	attr, err := fs.ops.GetAttr(ctx, who, n.handle)
 	if err == nil {
-		fs.mu.Lock()
-		if !n.is(&attr) {
-			err = syscall.ESTALE
-		}
-		fs.merge(n, nfs.Update{After: &attr}, sent, observed)
-		fs.mu.Unlock()
+		locked(&fs.mu, func() {
+			if !n.is(&attr) {
+				err = syscall.ESTALE
+			}
+			fs.merge(n, nfs.Update{After: &attr}, sent, observed)
+		})
 	}
 	return fs.checkStale(n, err)
 }
@@ -167,36 +165,32 @@ func (fs *filesystem) revalidate(ctx context.Context, who *nfs.Identity, n *node
 // attributes returns n's attributes, from the server if they are not fresh.
 func (fs *filesystem) attributes(ctx context.Context, who *nfs.Identity, n *node) (vfs.Stat, error) {
 	fs.mu.Lock()
+	defer fs.mu.Unlock()
 	if now := fs.now(); fs.fresh(n, now) {
-		defer fs.mu.Unlock()
 		fs.counters.AttributeHits.Inc()
 		return fs.stat(n, now), nil
 	}
-	fs.mu.Unlock()
-	if err := fs.revalidate(ctx, who, n); err != nil {
+	var err error
+	if unlocked(&fs.mu, func() { err = fs.revalidate(ctx, who, n) }); err != nil {
 		return vfs.Stat{}, err
 	}
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
 	return fs.stat(n, fs.now()), nil
 }
 
 // GetAttr returns a node's attributes. It first sends what has been written, so that the times include it.
 func (fs *filesystem) GetAttr(ctx context.Context, who *nfs.Identity, id vfs.NodeID) (vfs.Stat, error) {
 	n, err := fs.flushed(ctx, id, written)
+	if err == nil {
+		err = fs.publishHiddenData(ctx, n)
+	}
 	if err != nil {
 		return vfs.Stat{}, err
 	}
 	stat, err := fs.settledAttributes(ctx, who, n)
 	if err == nil {
 		fs.contentOf(n).announceGrowth(ctx)
-	} else if errors.Is(err, syscall.ESTALE) {
-		fs.mu.Lock()
-		defer fs.mu.Unlock()
-		if n.removedHere { // A directory outlives its name too, while it is open or a program works in it.
-			stat, err = fs.stat(n, fs.now()), nil
-			stat.Links = 0
-		}
+	} else if fs.outlivesName(n, err) {
+		return fs.lastAttributes(n, nfs.SetAttr{}), nil
 	}
 	return stat, err
 }
@@ -234,6 +228,9 @@ func (fs *filesystem) SetAttr(ctx context.Context, who *nfs.Identity, id vfs.Nod
 	if change == (nfs.SetAttr{}) && errors.Is(err, syscall.EPERM) {
 		return fs.GetAttr(ctx, who, id)
 	}
+	if n, _ := fs.node(id); n != nil && n.kind != nfs.Regular && fs.outlivesName(n, err) {
+		return fs.lastAttributes(n, change), nil
+	}
 	return stat, err
 }
 
@@ -268,6 +265,12 @@ func (fs *filesystem) mutate(ctx context.Context, id vfs.NodeID, does effect, ca
 	if n, err = fs.flushed(ctx, id, committed); err != nil {
 		return nil, 0, err
 	}
+	// Before it changes a file's data, the kernel writes or drops the pages itself.
+	if c := fs.contentOf(n); c != nil && does == keepsData {
+		if err := c.publish(ctx); err != nil {
+			return nil, 0, err
+		}
+	}
 	sent = fs.now()
 	update, err := call(n)
 	if errors.Is(err, syscall.EOPNOTSUPP) {
@@ -275,6 +278,9 @@ func (fs *filesystem) mutate(ctx context.Context, id vfs.NodeID, does effect, ca
 	}
 	if c := fs.contentOf(n); c != nil && does == altersData {
 		c.epoch.Add(1)
+	}
+	if err != nil && ctx.Err() != nil && does == altersData { // It goes on, and the kernel is told that it failed.
+		locked(&fs.mu, func() { fs.outdateData(n) })
 	}
 	return n, sent, fs.record(n, update, sent, mutated, err)
 }
@@ -284,9 +290,7 @@ func (fs *filesystem) attributesAfterChange(ctx context.Context, who *nfs.Identi
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	if n.fetched < max(sent, n.doubted) {
-		fs.mu.Unlock()
-		_ = fs.revalidate(ctx, who, n) // If it fails, the attributes are handed out as not fresh.
-		fs.mu.Lock()
+		unlocked(&fs.mu, func() { _ = fs.revalidate(ctx, who, n) }) // If it fails, the attributes are handed out as not fresh.
 	}
 	return fs.stat(n, fs.now())
 }

@@ -71,16 +71,17 @@ func (fs *filesystem) contentFor(n *node) *content {
 // unreference ends the content with its last reference.
 func (c *content) unreference() {
 	fs := c.fs
-	fs.mu.Lock()
-	c.references--
-	last, hidden := c.references == 0, c.hidden != nil
-	if last {
-		c.node.content = nil
-	}
-	if last && hidden {
-		c.node.nameLost = c.closed
-	}
-	fs.mu.Unlock()
+	var last, hidden bool
+	locked(&fs.mu, func() {
+		c.references--
+		last, hidden = c.references == 0, c.hidden != nil
+		if last {
+			c.node.content = nil
+		}
+		if last && hidden {
+			c.node.nameLost = c.closed
+		}
+	})
 	switch {
 	case last && hidden:
 		fs.workers.Go(func() {
@@ -93,22 +94,23 @@ func (c *content) unreference() {
 }
 
 func (c *content) finish() {
-	c.mu.Lock()
-	if c.idle != nil {
-		c.idle.Stop()
-	}
-	untold := c.failures > c.failuresTold
-	c.mu.Unlock()
+	var untold bool
+	locked(&c.mu, func() {
+		if c.idle != nil {
+			c.idle.Stop()
+		}
+		untold = c.failures > c.failuresTold
+	})
 
 	fs := c.fs
-	fs.mu.Lock()
-	if untold && len(fs.lost) < maxLostNames {
-		fs.lost = append(fs.lost, strconv.Quote(c.node.path()))
-	}
-	delete(fs.open, c)
-	fs.counters.OpenFiles.Add(-1)
-	fs.unreference(c.node, 1)
-	fs.mu.Unlock()
+	locked(&fs.mu, func() {
+		if untold && len(fs.lost) < maxLostNames {
+			fs.lost = append(fs.lost, strconv.Quote(c.node.path()))
+		}
+		delete(fs.open, c)
+		fs.counters.OpenFiles.Add(-1)
+		fs.unreference(c.node, 1)
+	})
 	close(c.closed)
 }
 

@@ -33,6 +33,9 @@ func (fs *filesystem) ListXattrs(ctx context.Context, who *nfs.Identity, id vfs.
 		return nil, err
 	}
 	names, err := fs.ops.ListXattrs(ctx, who, n.handle)
+	if fs.outlivesName(n, err) {
+		return nil, nil
+	}
 	return names, fs.checkStale(n, err)
 }
 
@@ -62,7 +65,7 @@ func (f *file) Seek(ctx context.Context, offset uint64, whence int) (uint64, err
 	if offset > f.fs.limits.MaxFileSize {
 		return 0, syscall.ENXIO
 	}
-	if err := f.flush(ctx, committed); err != nil {
+	if err := f.publish(ctx); err != nil {
 		return 0, err
 	}
 	found, err := f.remote.Seek(ctx, offset, whence == unix.SEEK_HOLE)
@@ -105,7 +108,7 @@ func (f *file) CopyFrom(ctx context.Context, from vfs.File, sourceOffset, offset
 	if source.content == f.content { // RFC 7862 §15.2.3.
 		return 0, syscall.EOPNOTSUPP
 	}
-	if err := source.flush(ctx, committed); err != nil {
+	if err := source.publish(ctx); err != nil {
 		return 0, err
 	}
 	err = f.changeData(ctx, func() (update nfs.Update, err error) {

@@ -72,7 +72,7 @@ func must(t testing.TB, err error) {
 }
 
 func openFake(t testing.TB, fs *filesystem) *file {
-	entry, err := fs.Lookup(t.Context(), nil, vfs.Name{Dir: vfs.Root, Name: "f"})
+	entry, err := fs.Lookup(t.Context(), nil, vfs.Name{Dir: vfs.Root, Name: "f"}, nil)
 	must(t, err)
 	f, err := fs.Open(t.Context(), nil, entry.Node, syscall.O_RDWR)
 	must(t, err)
@@ -132,7 +132,7 @@ func (s *fakeServer) attr(object nfs.Handle) *nfs.Attr {
 	if s.removed {
 		links = 0
 	}
-	return &nfs.Attr{Type: nfs.Regular, FileID: 2, Links: links, Size: uint64(len(s.data)), Change: s.change}
+	return &nfs.Attr{Type: nfs.Regular, FileID: 2, Links: links, Size: uint64(len(s.data)), Used: uint64(len(s.data)), Change: s.change}
 }
 
 func (s *fakeServer) portion(n int) int {

@@ -77,9 +77,7 @@ func (fs *filesystem) Open(ctx context.Context, who *nfs.Identity, id vfs.NodeID
 
 // openOnServer opens n, and takes in what the server said, if it was asked.
 func (fs *filesystem) openOnServer(ctx context.Context, who *nfs.Identity, n *node, mode nfs.OpenMode) (nfs.Opened, error) {
-	fs.mu.Lock()
-	n.promised = n.promised && fs.ops.Delegated(n.handle)
-	fs.mu.Unlock()
+	locked(&fs.mu, func() { n.promised = n.promised && fs.ops.Delegated(n.handle) })
 	sent := fs.now()
 	opened, err := fs.ops.Open(ctx, who, n.handle, mode)
 	if err == nil && opened.Attr != nil {
@@ -92,14 +90,14 @@ func (fs *filesystem) openOnServer(ctx context.Context, who *nfs.Identity, n *no
 }
 
 // Create opens a regular file by name, and makes it if it is absent. flags are those of open(2).
-func (fs *filesystem) Create(ctx context.Context, who *nfs.Identity, name vfs.Name, perm nfs.Mode, flags int) (vfs.Entry, vfs.File, error) {
+func (fs *filesystem) Create(ctx context.Context, who *nfs.Identity, name vfs.Name, perm, umask nfs.Mode, flags int) (vfs.Entry, vfs.File, error) {
 	l, err := fs.resolve(name)
 	if err != nil {
 		return vfs.Entry{}, nil, err
 	}
 	mode, _ := nfs.OpenModeOf(flags)
 	sent := fs.now()
-	created, err := fs.ops.Create(ctx, who, l.onServer(), nfs.NewFile{Mode: perm, Open: mode, Exclusive: flags&syscall.O_EXCL != 0})
+	created, err := fs.ops.Create(ctx, who, l.onServer(), nfs.NewFile{Mode: perm, Umask: umask, Open: mode, Exclusive: flags&syscall.O_EXCL != 0})
 	entry, err := fs.added(l, created.Entry, created.Dir, sent, err)
 	if flags&syscall.O_EXCL == 0 && errors.Is(err, syscall.EEXIST) {
 		err = syscall.ESTALE // It is no regular file. The kernel starts again, and finds what is there.
@@ -264,23 +262,23 @@ func (f *file) Flush(ctx context.Context) error {
 
 // Release ends the use of the file. It is closed in the background, once its data is safe.
 func (f *file) Release() {
-	f.mu.Lock()
-	f.held = slices.DeleteFunc(f.held, func(other *file) bool { return other == f })
-	f.closing++
-	if f.mode&nfs.OpenWrite != 0 {
-		f.demand(committed)
-	}
-	// No request says that a flock or an open file description's lock ends with it.
-	for owner, h := range f.holders {
-		if h.latest == f {
-			f.release(owner)
+	locked(&f.mu, func() {
+		f.held = slices.DeleteFunc(f.held, func(other *file) bool { return other == f })
+		f.closing++
+		if f.mode&nfs.OpenWrite != 0 {
+			f.demand(committed)
 		}
-	}
-	if len(f.held) == 0 {
-		f.dropBlocks(everyBlock)
-	}
-	f.wake()
-	f.mu.Unlock()
+		// No request says that a flock or an open file description's lock ends with it.
+		for owner, h := range f.holders {
+			if h.latest == f {
+				f.release(owner)
+			}
+		}
+		if len(f.held) == 0 {
+			f.dropBlocks(everyBlock)
+		}
+		f.wake()
+	})
 	f.done()
 }
 
@@ -298,10 +296,10 @@ func (f *file) done() {
 		if err := f.remote.Close(f.fs.life); err != nil {
 			f.fs.log.Debugf("closing a file: %v", err)
 		}
-		f.mu.Lock()
-		f.closing--
-		f.wake()
-		f.mu.Unlock()
+		locked(&f.mu, func() {
+			f.closing--
+			f.wake()
+		})
 		f.unreference()
 	})
 }

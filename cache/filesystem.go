@@ -23,7 +23,7 @@ import (
 type filesystem struct {
 	ops      *order.Ops
 	limits   nfs.Limits
-	settings options.Cache
+	settings atomic.Pointer[options.Cache]
 	log      *logrus.Logger
 	counters *stats.Cache
 	memory   *budget
@@ -63,20 +63,52 @@ type filesystem struct {
 
 func newFS(ops nfs.Ops, settings options.Cache, log *logrus.Logger) *filesystem {
 	fs := &filesystem{
-		limits: ops.Limits(), settings: settings, log: log, counters: &stats.Cache{},
+		limits: ops.Limits(), log: log, counters: &stats.Cache{},
 		born:     time.Now(),
 		hiding:   make(chan struct{}, 1),
 		nodes:    map[vfs.NodeID]*node{},
 		byHandle: map[nfs.Handle]*node{},
 		open:     map[*content]struct{}{},
 	}
+	fs.settings.Store(&settings)
 	fs.life, fs.abandon = context.WithCancel(context.Background())
 	fs.ops = order.New(fs.life, ops)
-	fs.memory = newBudget(settings.Size, &fs.counters.MemoryBytes, fs.hurry)
+	fs.memory = newBudget(settings.Size, &fs.counters.MemoryBytes, fs.hurry, log)
 	fs.notices = newNotices()
 	root := fs.intern(ops.Root(), fs.now())
 	root.references = pinnedForGood
 	return fs
+}
+
+// Reconfigure implements vfs.FS.
+func (fs *filesystem) Reconfigure(settings options.Cache) {
+	fs.settings.Store(&settings)
+	fs.memory.resize(settings.Size)
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	for _, n := range fs.nodes {
+		if longest := fs.lifetimes(n).Max; n.lifetime > longest {
+			n.lifetime = longest
+			fs.notices.add(notice{node: n.id})
+			if n.dir != nil {
+				fs.doubtNames(n)
+			}
+		}
+	}
+}
+
+// Path implements vfs.FS.
+func (fs *filesystem) Path(id vfs.NodeID) string {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	switch n := fs.nodes[id]; {
+	case id == vfs.Root:
+		return "."
+	case n == nil || len(n.names) == 0:
+		return ""
+	default:
+		return n.path()
+	}
 }
 
 // Counters returns the cache's live counters.
@@ -189,7 +221,9 @@ func (fs *filesystem) StatFS(ctx context.Context, who *nfs.Identity, id vfs.Node
 	if err != nil {
 		return nfs.Space{}, 0, err
 	}
-	space, err = fs.ops.StatFS(ctx, who, n.handle)
+	if space, err = fs.ops.StatFS(ctx, who, n.handle); fs.outlivesName(n, err) {
+		space, err = fs.ops.StatFS(ctx, who, fs.ops.Root().Handle)
+	}
 	return space, fs.limits.MaxName, fs.checkStale(n, err)
 }
 

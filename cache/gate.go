@@ -22,13 +22,14 @@ type gate struct {
 
 // enterGate waits for a share of n's gate. leave gives it back.
 func (fs *filesystem) enterGate(ctx context.Context, n *node, share int64) (leave func(), err error) {
-	fs.mu.Lock()
-	if n.gate == nil {
-		n.gate = &gate{room: semaphore.NewWeighted(displacing)}
-	}
-	g := n.gate
-	g.users++
-	fs.mu.Unlock()
+	var g *gate
+	locked(&fs.mu, func() {
+		if n.gate == nil {
+			n.gate = &gate{room: semaphore.NewWeighted(displacing)}
+		}
+		g = n.gate
+		g.users++
+	})
 	depart := func() {
 		fs.mu.Lock()
 		defer fs.mu.Unlock()

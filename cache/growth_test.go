@@ -64,7 +64,7 @@ func TestGrowthReachesTheKernelOnceAndAheadOfTheReply(t *testing.T) {
 		}},
 		// The kernel holds the directory's lock, so it is only made to ask again.
 		"lookup": {want: []string{"attributes", "attributes"}, request: func(ctx context.Context, f *file) error {
-			_, err := f.fs.Lookup(ctx, nil, vfs.Name{Dir: vfs.Root, Name: "f"})
+			_, err := f.fs.Lookup(ctx, nil, vfs.Name{Dir: vfs.Root, Name: "f"}, nil)
 			return err
 		}},
 		"fstat after a write past the end": {request: func(ctx context.Context, f *file) error {

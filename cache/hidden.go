@@ -47,7 +47,7 @@ func (p *page) conceals(name string) bool {
 }
 
 // CreateUnnamed makes a file that lasts until its last close unless Link names it, as O_TMPFILE does.
-func (fs *filesystem) CreateUnnamed(ctx context.Context, who *nfs.Identity, dir vfs.NodeID, perm nfs.Mode, flags int) (vfs.Entry, vfs.File, error) {
+func (fs *filesystem) CreateUnnamed(ctx context.Context, who *nfs.Identity, dir vfs.NodeID, perm, umask nfs.Mode, flags int) (vfs.Entry, vfs.File, error) {
 	name := vfs.Name{Dir: dir, Name: newHiddenName()}
 	l, err := fs.resolve(name)
 	if err != nil {
@@ -57,7 +57,7 @@ func (fs *filesystem) CreateUnnamed(ctx context.Context, who *nfs.Identity, dir 
 		return vfs.Entry{}, nil, err
 	}
 	defer fs.unlockHiding()
-	entry, f, err := fs.Create(ctx, who, name, perm, flags|syscall.O_EXCL)
+	entry, f, err := fs.Create(ctx, who, name, perm, umask, flags|syscall.O_EXCL)
 	if err != nil {
 		if ctx.Err() != nil { // The creation may go on, and this follows it.
 			fs.workers.Go(func() { _, _ = fs.ops.Remove(fs.life, who, l.onServer(), false) })
@@ -218,9 +218,9 @@ func (n *node) losingName() bool {
 
 // awaitLostName waits for the latest removal of a hidden name of n, and returns its n.nameLost.
 func (fs *filesystem) awaitLostName(ctx context.Context, n *node) (<-chan struct{}, error) {
-	fs.mu.Lock()
-	lost, losing := n.nameLost, n.losingName()
-	fs.mu.Unlock()
+	var lost <-chan struct{}
+	var losing bool
+	locked(&fs.mu, func() { lost, losing = n.nameLost, n.losingName() })
 	if !losing {
 		return lost, nil
 	}
@@ -240,9 +240,8 @@ func (fs *filesystem) settledAttributes(ctx context.Context, who *nfs.Identity, 
 			return vfs.Stat{}, err
 		}
 		stat, err := fs.attributes(ctx, who, n)
-		fs.mu.Lock()
-		settled := n.nameLost == lost
-		fs.mu.Unlock()
+		var settled bool
+		locked(&fs.mu, func() { settled = n.nameLost == lost })
 		if err != nil || settled {
 			return stat, err
 		}

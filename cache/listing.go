@@ -16,11 +16,33 @@ import (
 )
 
 // Offsets in a listing are the server's cookies, so a listing resumes from any of them,
-// whatever has been deleted meanwhile. "." and ".." get two that no server is known to use.
+// whatever has been deleted meanwhile. "." and ".." get two that a 32-bit program can hold.
+// A cookie that equals one of those is moved by displacement, to where no server is known to have any.
 const (
-	afterDot    = math.MaxInt64 - 0x2e2e01
-	afterDotDot = afterDot + 1
+	afterDot     = math.MaxInt32 - 0x2e2e01
+	afterDotDot  = afterDot + 1
+	displacement = math.MaxInt64 - math.MaxInt32
 )
+
+func followsDot(offset uint64) bool { return offset == afterDot || offset == afterDotDot }
+
+func offsetOf(cookie nfs.Cookie) uint64 {
+	if followsDot(uint64(cookie)) {
+		return uint64(cookie) + displacement
+	}
+	return uint64(cookie)
+}
+
+func cookieAt(offset uint64) nfs.Cookie {
+	switch {
+	case followsDot(offset):
+		return 0
+	case followsDot(offset - displacement):
+		return nfs.Cookie(offset - displacement)
+	default:
+		return nfs.Cookie(offset)
+	}
+}
 
 // maxListedEntries bounds the entries in cached pages.
 const maxListedEntries = 1 << 16
@@ -124,10 +146,7 @@ func (d *listing) Read(ctx context.Context, offset uint64, lookups bool, take fu
 			return err
 		}
 	}
-	cookie := nfs.Cookie(offset)
-	if offset == afterDot || offset == afterDotDot {
-		cookie = 0
-	}
+	cookie := cookieAt(offset)
 	for taken := false; !taken; {
 		entries, err := d.entriesAfter(ctx, cookie)
 		if err != nil {
@@ -145,7 +164,7 @@ func (d *listing) Read(ctx context.Context, offset uint64, lookups bool, take fu
 // rewind makes a second pass see the directory as it is now, as rewinddir(3) promises.
 func (d *listing) rewind(ctx context.Context) error {
 	d.page = nil
-	if again := d.started; !again || d.fs.settings.NoCloseToOpen {
+	if again := d.started; !again || d.fs.settings.Load().NoCloseToOpen {
 		d.started = true
 		return nil
 	}
@@ -201,10 +220,9 @@ func (d *listing) findAgain(ctx context.Context, cookie nfs.Cookie) (*page, erro
 // page returns a cached page while the directory is unchanged and the page's attributes
 // are fresh. Fetching it again costs one call; refreshing each entry would cost hundreds.
 func (fs *filesystem) page(ctx context.Context, who *nfs.Identity, dir *node, position nfs.Position) (*page, error) {
-	fs.mu.Lock()
-	p := dir.dir.pages[position.Cookie]
-	fs.mu.Unlock()
-	if p != nil && fs.now() < p.sent.add(fs.settings.FileAttributes.Min) {
+	var p *page
+	locked(&fs.mu, func() { p = dir.dir.pages[position.Cookie] })
+	if p != nil && fs.now() < p.sent.add(fs.settings.Load().FileAttributes.Min) {
 		return p, nil
 	}
 	return fs.fetchPage(ctx, who, dir, position)
@@ -216,7 +234,7 @@ func (fs *filesystem) fetchPage(ctx context.Context, who *nfs.Identity, dir *nod
 	if err != nil {
 		return nil, fs.checkStale(dir, err)
 	}
-	if slices.ContainsFunc(listed.Entries, func(e nfs.DirEntry) bool { return e.Cookie == 0 || e.Cookie == afterDot || e.Cookie == afterDotDot }) {
+	if slices.ContainsFunc(listed.Entries, func(e nfs.DirEntry) bool { return e.Cookie == 0 || followsDot(uint64(e.Cookie)-displacement) }) {
 		return nil, fmt.Errorf("the server's listing leads back to its start: %w", syscall.ELOOP)
 	}
 	p := &page{Page: listed, dir: dir.dir, start: position.Cookie, sent: sent}
@@ -224,7 +242,7 @@ func (fs *filesystem) fetchPage(ctx context.Context, who *nfs.Identity, dir *nod
 	defer fs.mu.Unlock()
 	if fs.mergeRead(dir, listed.Dir, sent) {
 		p.received = fs.now()
-		fs.pages.add(p, p.received.add(-fs.settings.FileAttributes.Min))
+		fs.pages.add(p, p.received.add(-fs.settings.Load().FileAttributes.Min))
 	}
 	return p, nil
 }
@@ -253,7 +271,7 @@ func (d *listing) emit(offset uint64, entries []nfs.DirEntry, lookups bool, take
 		if listed.Handle == "" {
 			attr = &nfs.Attr{FSID: d.node.attr.FSID, FileID: listed.Attr.FileID}
 		}
-		out = vfs.DirEntry{Name: listed.Name, Inode: fs.inodes.of(attr), Type: attr.Type, Next: uint64(listed.Cookie)}
+		out = vfs.DirEntry{Name: listed.Name, Inode: fs.inodes.of(attr), Type: attr.Type, Next: offsetOf(listed.Cookie)}
 		var n *node
 		if lookups && listed.Handle != "" {
 			n = fs.intern(listed.Entry, d.page.sent)

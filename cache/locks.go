@@ -51,23 +51,21 @@ func (c *content) ownerID(owner vfs.LockOwner) nfs.LockOwner {
 }
 
 // withLocks runs change, which may make calls, while no other change to the file's locks does.
-func (c *content) withLocks(ctx context.Context, change func() error) error {
+func (c *content) withLocks(ctx context.Context, change func() error) (err error) {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	for c.locking {
 		if err := c.wait(ctx); err != nil {
-			c.mu.Unlock()
 			return err
 		}
 	}
 	c.locking = true
-	c.mu.Unlock()
 	defer func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
 		c.locking = false
 		c.wake()
 	}()
-	return change()
+	unlocked(&c.mu, func() { err = change() })
+	return err
 }
 
 // Lock takes or converts a lock. If another is in the way it fails with EAGAIN, or if
@@ -109,24 +107,25 @@ func (f *file) Lock(ctx context.Context, lock vfs.Lock, interrupt <-chan struct{
 
 // tryLock returns a channel that is closed when a lock of this mount's that is in the way may have gone.
 func (f *file) tryLock(ctx context.Context, lock vfs.Lock) (released <-chan struct{}, err error) {
-	f.mu.Lock()
-	for err == nil && (f.releasing > 0 || f.locking) {
-		err = f.wait(ctx)
-	}
-	if err == nil && f.locks.Conflict(lockOnServer(lock, f.ownerID(lock.Owner))) != nil {
-		released, err = f.nextChange(), syscall.EAGAIN
-	}
-	f.mu.Unlock()
+	locked(&f.mu, func() {
+		for err == nil && (f.releasing > 0 || f.locking) {
+			err = f.wait(ctx)
+		}
+		if err == nil && f.locks.Conflict(lockOnServer(lock, f.ownerID(lock.Owner))) != nil {
+			released, err = f.nextChange(), syscall.EAGAIN
+		}
+	})
 	if err != nil {
 		return released, err
 	}
 	return nil, f.withLocks(ctx, func() error {
-		f.mu.Lock()
-		wanted := lockOnServer(lock, f.ownerID(lock.Owner))
-		if h := f.holders[lock.Owner]; h != nil {
-			h.latest = f
-		}
-		f.mu.Unlock()
+		var wanted nfs.Lock
+		locked(&f.mu, func() {
+			wanted = lockOnServer(lock, f.ownerID(lock.Owner))
+			if h := f.holders[lock.Owner]; h != nil {
+				h.latest = f
+			}
+		})
 		if err := f.remote.Lock(ctx, wanted); err != nil {
 			return f.fs.checkStale(f.node, err)
 		}
@@ -140,21 +139,13 @@ func (f *file) tryLock(ctx context.Context, lock vfs.Lock) (released <-chan stru
 	})
 }
 
-// publish makes safe on the server all that was written, through shared mappings too.
-func (c *content) publish(ctx context.Context) error {
-	if kernel := c.fs.notices.attached(); kernel != nil && c.mappable.Load() {
-		kernel.DropData(c.node.id) // The kernel writes a dirty page before it drops it.
-	}
-	return c.flush(ctx, committed)
-}
-
 // dropCached does not trust the attributes to show a change: two can fall within one tick of the server's clock.
 func (f *file) dropCached(ctx context.Context) {
 	fs := f.fs
-	fs.mu.Lock()
-	fs.doubt(f.node)
-	f.node.pagesEpoch++
-	fs.mu.Unlock()
+	locked(&fs.mu, func() {
+		fs.doubt(f.node)
+		f.node.pagesEpoch++
+	})
 	f.epoch.Add(1)
 	_ = fs.revalidate(ctx, f.who, f.node) // The lock is held whatever this says, and the doubt stays.
 	if kernel := fs.notices.attached(); kernel != nil {
@@ -164,9 +155,8 @@ func (f *file) dropCached(ctx context.Context) {
 
 // Unlock releases a range of an owner's, once what was written under it is safe.
 func (f *file) Unlock(ctx context.Context, lock vfs.Lock) error {
-	f.mu.Lock()
-	held := f.holders[lock.Owner] != nil
-	f.mu.Unlock()
+	var held bool
+	locked(&f.mu, func() { held = f.holders[lock.Owner] != nil })
 	if !held {
 		return nil
 	}
@@ -174,9 +164,8 @@ func (f *file) Unlock(ctx context.Context, lock vfs.Lock) error {
 		return err
 	}
 	return f.withLocks(ctx, func() error {
-		f.mu.Lock()
-		h := f.holders[lock.Owner]
-		f.mu.Unlock()
+		var h *holder
+		locked(&f.mu, func() { h = f.holders[lock.Owner] })
 		if h == nil {
 			return nil
 		}
@@ -196,16 +185,18 @@ func (f *file) Unlock(ctx context.Context, lock vfs.Lock) error {
 
 // TestLock returns a lock that stands in the way of the given one, or nil.
 func (f *file) TestLock(ctx context.Context, lock vfs.Lock) (*vfs.Lock, error) {
-	f.mu.Lock()
-	wanted := lockOnServer(lock, f.ownerID(lock.Owner))
-	conflict := f.locks.Conflict(wanted)
+	var wanted nfs.Lock
+	var conflict *nfs.Lock
 	var pid uint32
-	for _, h := range f.holders {
-		if conflict != nil && h.id == conflict.Owner {
-			pid = h.pid
+	locked(&f.mu, func() {
+		wanted = lockOnServer(lock, f.ownerID(lock.Owner))
+		conflict = f.locks.Conflict(wanted)
+		for _, h := range f.holders {
+			if conflict != nil && h.id == conflict.Owner {
+				pid = h.pid
+			}
 		}
-	}
-	f.mu.Unlock()
+	})
 	if conflict == nil {
 		var err error
 		if conflict, err = f.remote.TestLock(ctx, wanted); conflict == nil {

@@ -18,7 +18,7 @@ func TestAttributesAreTrustedLongerWhileUnchanged(t *testing.T) {
 	for list, want := range map[string]int{"": 5, "actimeo=10": 11, "noac": 120} {
 		synctest.Test(t, func(t *testing.T) {
 			server, fs := mountFake(t, 1, list)
-			entry, err := fs.Lookup(t.Context(), nil, vfs.Name{Dir: vfs.Root, Name: "f"})
+			entry, err := fs.Lookup(t.Context(), nil, vfs.Name{Dir: vfs.Root, Name: "f"}, nil)
 			must(t, err)
 			for range 120 {
 				time.Sleep(999 * time.Millisecond)
@@ -60,7 +60,7 @@ func TestAbsentNames(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			server, fs := mountFake(t, 1, list)
 			lookUp := func() {
-				if _, err := fs.Lookup(t.Context(), nil, vfs.Name{Dir: vfs.Root, Name: "absent"}); !errors.Is(err, syscall.ENOENT) {
+				if _, err := fs.Lookup(t.Context(), nil, vfs.Name{Dir: vfs.Root, Name: "absent"}, nil); !errors.Is(err, syscall.ENOENT) {
 					t.Fatal(err)
 				}
 			}
@@ -80,12 +80,12 @@ func TestAbsentNames(t *testing.T) {
 func TestOneUsersNamesAreNotShownToAnother(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, fs := mountFake(t, 1, "allow_other")
-		entry, err := fs.Lookup(t.Context(), &nfs.Identity{}, vfs.Name{Dir: vfs.Root, Name: "f"})
+		entry, err := fs.Lookup(t.Context(), &nfs.Identity{}, vfs.Name{Dir: vfs.Root, Name: "f"}, nil)
 		if err != nil || entry.NameFresh != 0 {
 			t.Fatalf("the kernel may keep the name for %v: %v", entry.NameFresh, err)
 		}
-		_, _ = fs.Lookup(t.Context(), &nfs.Identity{}, vfs.Name{Dir: vfs.Root, Name: "absent"})
-		if _, err := fs.Lookup(t.Context(), &nfs.Identity{UID: 7}, vfs.Name{Dir: vfs.Root, Name: "absent"}); !errors.Is(err, syscall.EACCES) {
+		_, _ = fs.Lookup(t.Context(), &nfs.Identity{}, vfs.Name{Dir: vfs.Root, Name: "absent"}, nil)
+		if _, err := fs.Lookup(t.Context(), &nfs.Identity{UID: 7}, vfs.Name{Dir: vfs.Root, Name: "absent"}, nil); !errors.Is(err, syscall.EACCES) {
 			t.Fatal(err)
 		}
 	})
@@ -215,7 +215,7 @@ func TestAFileWithoutANameIsNotOpened(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, fs := mountFake(t, 1, "")
 		name := vfs.Name{Dir: vfs.Root, Name: "f"}
-		entry, err := fs.Lookup(t.Context(), nil, name)
+		entry, err := fs.Lookup(t.Context(), nil, name, nil)
 		must(t, err)
 		must(t, fs.Unlink(t.Context(), nil, name))
 		if _, err := fs.Open(t.Context(), nil, entry.Node, syscall.O_RDONLY); !errors.Is(err, syscall.ESTALE) {

@@ -127,7 +127,7 @@ func (fs *filesystem) entry(n *node, now moment) vfs.Entry {
 func (fs *filesystem) handOut(l link, b binding, current bool, now moment) vfs.Entry {
 	entry := fs.entry(b.node, now)
 	// The kernel would walk its own names for any user, without asking whether the directory may be searched.
-	if current && fs.settings.Lookups != options.LookupNone && !fs.settings.Shared {
+	if current && fs.settings.Load().Lookups != options.LookupNone && !fs.settings.Load().Shared {
 		entry.NameFresh = l.parent.remaining(now)
 	}
 	b.leased = now.add(entry.NameFresh)
@@ -152,19 +152,19 @@ func (fs *filesystem) resolve(name vfs.Name) (link, error) {
 	return link{dir, name.Name}, nil
 }
 
-// Lookup returns what a name stands for.
-func (fs *filesystem) Lookup(ctx context.Context, who *nfs.Identity, name vfs.Name) (vfs.Entry, error) {
+// Lookup implements vfs.FS.
+func (fs *filesystem) Lookup(ctx context.Context, who *nfs.Identity, name vfs.Name, createsNothing func() bool) (vfs.Entry, error) {
 	l, err := fs.resolve(name)
 	if err != nil {
 		return vfs.Entry{}, err
 	}
-	entry, known, err := fs.lookupKnown(l)
+	entry, known, err := fs.lookupKnown(l, createsNothing)
 	if !known {
 		fs.counters.NameMisses.Inc()
 		return fs.askName(ctx, who, l)
 	}
 	fs.counters.NameHits.Inc()
-	if fs.settings.Shared {
+	if fs.settings.Load().Shared {
 		if refusal := fs.Access(ctx, who, name.Dir, searchMask); refusal != nil {
 			fs.Forget(entry.Node, 1)
 			return vfs.Entry{}, refusal
@@ -175,28 +175,31 @@ func (fs *filesystem) Lookup(ctx context.Context, who *nfs.Identity, name vfs.Na
 
 const searchMask = 1 // X_OK
 
-func (fs *filesystem) lookupKnown(l link) (entry vfs.Entry, known bool, err error) {
+func (fs *filesystem) lookupKnown(l link, createsNothing func() bool) (entry vfs.Entry, known bool, err error) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if fs.settings.Lookups == options.LookupNone {
+	if fs.settings.Load().Lookups == options.LookupNone {
 		return vfs.Entry{}, false, nil
 	}
 	now := fs.now()
 	dirFresh := fs.fresh(l.parent, now)
 	if _, absent := l.parent.dir.absent[l.name]; absent {
-		return vfs.Entry{}, dirFresh && fs.settings.Lookups == options.LookupAll, syscall.ENOENT
+		return vfs.Entry{}, dirFresh && fs.settings.Load().Lookups == options.LookupAll, syscall.ENOENT
 	}
 	b, found := l.parent.dir.current[l.name]
-	if found && (fs.delegated(b.node) && !b.node.maybeRenamed || dirFresh && fs.trusted(b, now)) {
-		return fs.handOut(l, binding{node: b.node}, true, now), true, nil
+	known = found && fs.delegated(b.node) && !b.node.maybeRenamed
+	if found && !known && dirFresh && createsNothing != nil && fs.trusted(b, now) {
+		unlocked(&fs.mu, func() { known = createsNothing() })
+		known = known && l.parent.dir.current[l.name] == b
 	}
-	return vfs.Entry{}, false, nil
+	if !known {
+		return vfs.Entry{}, false, nil
+	}
+	return fs.handOut(l, binding{node: b.node}, true, now), true, nil
 }
 
-// trusted reports whether a lookup may be answered from b. The kernel looks a name up before
-// an exclusive create without saying so, and a lock file that another client has removed
-// must not seem to exist. So the server is asked unless the lookup is unlikely to be one:
-// the kernel has no copy to use, and the name was just listed or leads to other known names.
+// trusted reports whether a lookup that creates nothing may be answered from b: the name was just listed or leads to
+// other known names. A kernel that asks although its lease still runs has a reason, such as a stale handle.
 func (fs *filesystem) trusted(b binding, now moment) bool {
 	onTheWay := b.node.dir != nil && len(b.node.dir.current)+len(b.node.dir.older)+len(b.node.dir.absent) > 0
 	return b.leased <= now && (b.listed || onTheWay) && fs.fresh(b.node, now)
@@ -233,15 +236,16 @@ func (fs *filesystem) askName(ctx context.Context, who *nfs.Identity, l link) (v
 // confirmNames fails with ESTALE if another client has given one of n's names to something
 // else, as an editor or a log rotation does. The kernel then looks the path up again.
 func (fs *filesystem) confirmNames(ctx context.Context, who *nfs.Identity, n *node) error {
-	fs.mu.Lock()
+	var unlinked bool
 	var names []link
-	// Linux's server answers for a removed file until it has closed it, which may be before
-	// the first READ. A count of 0 is no proof, though: a server may give that for any file.
-	unlinked := n.kind == nfs.Regular && n.attr.Links == 0
-	if n.maybeRenamed || unlinked {
-		names, n.maybeRenamed = slices.Clone(n.names), false
-	}
-	fs.mu.Unlock()
+	locked(&fs.mu, func() {
+		// Linux's server answers for a removed file until it has closed it, which may be before
+		// the first READ. A count of 0 is no proof, though: a server may give that for any file.
+		unlinked = n.kind == nfs.Regular && n.attr.Links == 0
+		if n.maybeRenamed || unlinked {
+			names, n.maybeRenamed = slices.Clone(n.names), false
+		}
+	})
 	if unlinked && len(names) == 0 {
 		return fs.checkStale(n, syscall.ESTALE)
 	}
@@ -253,11 +257,27 @@ func (fs *filesystem) confirmNames(ctx context.Context, who *nfs.Identity, n *no
 		case err == nil, errors.Is(err, syscall.ENOENT), errors.Is(err, syscall.ESTALE):
 			return fs.checkStale(n, syscall.ESTALE)
 		default:
-			fs.mu.Lock()
-			n.maybeRenamed = true
-			fs.mu.Unlock()
+			locked(&fs.mu, func() { n.maybeRenamed = true })
 			return err
 		}
 	}
 	return nil
+}
+
+// Known implements vfs.FS.
+func (fs *filesystem) Known(name vfs.Name) (path string, inode uint64, known bool) {
+	l, err := fs.resolve(name)
+	if err != nil {
+		return "", 0, false
+	}
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	n := l.parent.dir.known(l.name)
+	if n == nil {
+		return "", 0, false
+	}
+	if path = l.name; l.parent.id != vfs.Root {
+		path = l.parent.path() + "/" + path
+	}
+	return "/" + path, fs.inodes.of(&n.attr), true
 }

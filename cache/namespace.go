@@ -32,20 +32,19 @@ func (fs *filesystem) mergeMutation(l link, update nfs.Update, sent moment, err 
 
 // added takes in the outcome of a call that made a name, and hands out what it made.
 func (fs *filesystem) added(l link, made nfs.Entry, update nfs.Update, sent moment, err error) (vfs.Entry, error) {
-	fs.mu.Lock()
-	fs.mergeMutation(l, update, sent, err)
-	if err != nil {
-		fs.mu.Unlock()
-		return vfs.Entry{}, fs.checkStale(l.parent, err)
-	}
-	defer fs.mu.Unlock()
-	return fs.handOut(l, binding{node: fs.intern(made, sent)}, true, fs.now()), nil
+	var entry vfs.Entry
+	locked(&fs.mu, func() {
+		if fs.mergeMutation(l, update, sent, err); err == nil {
+			entry = fs.handOut(l, binding{node: fs.intern(made, sent)}, true, fs.now())
+		}
+	})
+	return entry, fs.checkStale(l.parent, err)
 }
 
 // Make creates an object of any type, under a name that must be free.
 func (fs *filesystem) Make(ctx context.Context, who *nfs.Identity, name vfs.Name, object nfs.NewObject) (vfs.Entry, error) {
 	if object.Type == nfs.Regular {
-		entry, f, err := fs.Create(ctx, who, name, object.Mode, syscall.O_WRONLY|syscall.O_EXCL)
+		entry, f, err := fs.Create(ctx, who, name, object.Mode, object.Umask, syscall.O_WRONLY|syscall.O_EXCL)
 		if err == nil {
 			f.Release()
 		}
@@ -83,10 +82,10 @@ func (fs *filesystem) Link(ctx context.Context, who *nfs.Identity, id vfs.NodeID
 func (fs *filesystem) link(ctx context.Context, who *nfs.Identity, n *node, l link) error {
 	sent := fs.now()
 	update, err := fs.ops.Link(ctx, who, n.handle, l.onServer())
-	fs.mu.Lock()
-	fs.mergeMutation(l, update, sent, err)
-	fs.merge(n, nfs.Update{}, sent, mutated)
-	fs.mu.Unlock()
+	locked(&fs.mu, func() {
+		fs.mergeMutation(l, update, sent, err)
+		fs.merge(n, nfs.Update{}, sent, mutated)
+	})
 	return fs.checkStale(n, fs.checkStale(l.parent, err))
 }
 
@@ -119,22 +118,22 @@ func (fs *filesystem) RemoveDir(ctx context.Context, who *nfs.Identity, name vfs
 func (fs *filesystem) remove(ctx context.Context, who *nfs.Identity, l link, isDirectory bool) error {
 	sent := fs.now()
 	update, err := fs.ops.Remove(ctx, who, fs.occupied(l), isDirectory)
-	fs.mu.Lock()
-	if err == nil {
-		l.noteRemoval()
-	}
-	fs.mergeMutation(l, update, sent, err)
-	if err == nil || errors.Is(err, syscall.ENOENT) {
-		l.markAbsent()
-	}
-	fs.mu.Unlock()
+	locked(&fs.mu, func() {
+		if err == nil {
+			l.noteRemoval()
+		}
+		fs.mergeMutation(l, update, sent, err)
+		if err == nil || errors.Is(err, syscall.ENOENT) {
+			l.markAbsent()
+		}
+	})
 	return fs.checkStale(l.parent, notEmpty(err))
 }
 
 // noteRemoval comes before the name is unbound. The caller holds fs.mu.
 func (l link) noteRemoval() {
-	if n := l.parent.dir.known(l.name); n != nil && n.dir != nil {
-		n.removedHere = true
+	if n := l.parent.dir.known(l.name); n != nil {
+		n.removedHere = n.dir != nil || n.attr.Links <= 1
 	}
 }
 
@@ -177,21 +176,21 @@ func (fs *filesystem) Rename(ctx context.Context, who *nfs.Identity, from, to vf
 func (fs *filesystem) rename(ctx context.Context, who *nfs.Identity, source, target link) error {
 	sent := fs.now()
 	sourceUpdate, targetUpdate, err := fs.ops.Rename(ctx, who, fs.occupied(source), fs.occupied(target))
-	fs.mu.Lock()
-	moved, replaced := source.parent.dir.known(source.name), target.parent.dir.known(target.name)
-	if err == nil && moved != replaced {
-		target.noteRemoval()
-	}
-	fs.mergeMutation(source, sourceUpdate, sent, err)
-	fs.mergeMutation(target, targetUpdate, sent, err)
-	// Renaming one name of a file onto another does nothing, so the source's absence is left to a lookup.
-	if err == nil && moved != nil {
-		// The kernel carries the old name's lease over.
-		target.bind(binding{node: moved, leased: fs.now().add(fs.settings.DirAttributes.Max)}, true)
-		if moved == replaced {
-			source.bind(binding{node: moved}, false)
+	locked(&fs.mu, func() {
+		moved, replaced := source.parent.dir.known(source.name), target.parent.dir.known(target.name)
+		if err == nil && moved != replaced {
+			target.noteRemoval()
 		}
-	}
-	fs.mu.Unlock()
+		fs.mergeMutation(source, sourceUpdate, sent, err)
+		fs.mergeMutation(target, targetUpdate, sent, err)
+		// Renaming one name of a file onto another does nothing, so the source's absence is left to a lookup.
+		if err == nil && moved != nil {
+			// The kernel carries the old name's lease over.
+			target.bind(binding{node: moved, leased: fs.now().add(fs.settings.Load().DirAttributes.Max)}, true)
+			if moved == replaced {
+				source.bind(binding{node: moved}, false)
+			}
+		}
+	})
 	return fs.checkStale(source.parent, fs.checkStale(target.parent, notEmpty(err)))
 }

@@ -40,7 +40,7 @@ type node struct {
 	// maybeRenamed says that another client changed the object since its names were looked up.
 	maybeRenamed bool
 	changedHere  bool
-	// removedHere says that this mount removed or replaced what it took for this directory.
+	// removedHere says that this mount removed or replaced what it took for the object's last name.
 	removedHere bool
 	// nameLost, if not nil, is closed when the latest removal of a hidden name is over.
 	nameLost <-chan struct{}

@@ -86,26 +86,23 @@ func (q *notices) take() map[notice]struct{} {
 
 // drain waits until everything has been delivered. Only a request for which the kernel holds no lock may.
 func (q *notices) drain(ctx context.Context) {
-	q.mu.Lock()
-	idle := q.idle
-	q.mu.Unlock()
+	var idle chan struct{}
+	locked(&q.mu, func() { idle = q.idle })
 	if idle != nil {
 		_ = await(ctx, idle) // Whoever has left needs nothing delivered.
 	}
 }
 
 func (q *notices) stop() {
-	q.mu.Lock()
-	q.kernel = nil
-	q.mu.Unlock()
+	locked(&q.mu, func() { q.kernel = nil })
 	q.drain(context.Background())
 }
 
 // announce has the kernel drop n's attributes at once, if they have changed behind its back.
 func (fs *filesystem) announce(n *node) {
-	fs.mu.Lock()
-	needed, epoch := n.unannounced, n.pagesEpoch
-	fs.mu.Unlock()
+	var needed bool
+	var epoch uint32
+	locked(&fs.mu, func() { needed, epoch = n.unannounced || n.mayHideData(), n.pagesEpoch })
 	kernel := fs.notices.attached()
 	if !needed || kernel == nil {
 		return

@@ -19,9 +19,8 @@ func (f *file) Read(ctx context.Context, offset uint64, length int, flags int) (
 		return nil, syscall.EINVAL
 	}
 	f.noteUse()
-	f.fs.mu.Lock()
-	size := f.size()
-	f.fs.mu.Unlock()
+	var size uint64
+	locked(&f.fs.mu, func() { size = f.size() })
 	expected := int(min(uint64(length), size-min(size, offset)))
 
 	var data vfs.Data
@@ -61,11 +60,11 @@ func (f *file) readThrough(ctx context.Context, offset uint64, length, expected 
 		n = reach
 	}
 	if len(ours) > 0 {
-		f.mu.Lock()
-		for _, e := range ours {
-			copy(into.Bytes[e.offset-offset:], e.data.Bytes)
-		}
-		f.mu.Unlock()
+		locked(&f.mu, func() {
+			for _, e := range ours {
+				copy(into.Bytes[e.offset-offset:], e.data.Bytes)
+			}
+		})
 	}
 	return vfs.Data{into.Slice(0, n)}, nil
 }

@@ -59,9 +59,9 @@ func (fs *filesystem) askRights(ctx context.Context, who *nfs.Identity, n *node)
 }
 
 func (fs *filesystem) rights(ctx context.Context, who *nfs.Identity, n *node) (nfs.Access, error) {
-	fs.mu.Lock()
-	access, known := fs.knownRights(n, who, fs.now())
-	fs.mu.Unlock()
+	var access nfs.Access
+	var known bool
+	locked(&fs.mu, func() { access, known = fs.knownRights(n, who, fs.now()) })
 	if known {
 		return access, nil
 	}
@@ -70,9 +70,8 @@ func (fs *filesystem) rights(ctx context.Context, who *nfs.Identity, n *node) (n
 
 // rightsAtOpen is rights with the revalidation that close-to-open consistency asks for.
 func (fs *filesystem) rightsAtOpen(ctx context.Context, who *nfs.Identity, n *node) (nfs.Access, error) {
-	fs.mu.Lock()
-	trusted := fs.settings.NoCloseToOpen || fs.delegated(n)
-	fs.mu.Unlock()
+	var trusted bool
+	locked(&fs.mu, func() { trusted = fs.settings.Load().NoCloseToOpen || fs.delegated(n) })
 	if trusted {
 		return fs.rights(ctx, who, n)
 	}

@@ -163,9 +163,8 @@ func (fs *filesystem) dropEarly(n *node) {
 }
 
 func (fs *filesystem) dropAllEarly() {
-	fs.mu.Lock()
-	nodes := slices.Collect(maps.Keys(fs.early))
-	fs.mu.Unlock()
+	var nodes []*node
+	locked(&fs.mu, func() { nodes = slices.Collect(maps.Keys(fs.early)) })
 	for _, n := range nodes {
 		fs.dropEarly(n)
 	}
@@ -173,9 +172,8 @@ func (fs *filesystem) dropAllEarly() {
 
 // awaitEarly lets a fetch that is under way finish, so that the open does not repeat its calls.
 func (fs *filesystem) awaitEarly(ctx context.Context, n *node) {
-	fs.mu.Lock()
-	e := fs.early[n]
-	fs.mu.Unlock()
+	var e *early
+	locked(&fs.mu, func() { e = fs.early[n] })
 	if e != nil {
 		_ = await(ctx, e.block.done) // The open meets the same error.
 	}
@@ -190,9 +188,8 @@ func (f *file) adoptEarly() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	epoch := f.epoch.Load()
-	f.fs.mu.Lock()
-	unchanged := e.pagesEpoch == f.node.pagesEpoch && !f.node.changedHere
-	f.fs.mu.Unlock()
+	var unchanged bool
+	locked(&f.fs.mu, func() { unchanged = e.pagesEpoch == f.node.pagesEpoch && !f.node.changedHere })
 	if !unchanged || len(f.held) > 1 || len(f.blocks)+len(f.extents) > 0 {
 		e.block.data.Release()
 		return

@@ -78,7 +78,7 @@ func (f *file) write(ctx context.Context, offset uint64, data []byte, flags int)
 		}
 		offset, data = offset+uint64(n), data[n:]
 	}
-	if f.fs.settings.Sync || flags&(syscall.O_DSYNC|syscall.O_DIRECT) != 0 {
+	if f.fs.settings.Load().Sync || flags&(syscall.O_DSYNC|syscall.O_DIRECT) != 0 {
 		return f.Sync(ctx)
 	}
 	return nil
@@ -91,9 +91,8 @@ func (f *file) awaitEarlierPieces(ctx context.Context, offset uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for {
-		f.fs.mu.Lock()
-		size := f.size()
-		f.fs.mu.Unlock()
+		var size uint64
+		locked(&f.fs.mu, func() { size = f.size() })
 		if size >= offset || f.wait(ctx) != nil {
 			return
 		}
@@ -147,12 +146,10 @@ func (f *file) writePiece(ctx context.Context, offset uint64, data []byte) error
 		if need == 0 {
 			break
 		}
-		f.mu.Unlock()
 		spare.Release()
+		spare = buf.Span{}
 		var err error
-		spare, err = f.fs.memory.forWriting(ctx, need)
-		f.mu.Lock()
-		if err != nil {
+		if unlocked(&f.mu, func() { spare, err = f.fs.memory.forWriting(ctx, need) }); err != nil {
 			return err
 		}
 	}

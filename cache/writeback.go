@@ -117,14 +117,13 @@ func (fs *filesystem) AwaitClosed(ctx context.Context) error {
 }
 
 func (c *content) awaitClosed(ctx context.Context) (err error) {
-	c.mu.Lock()
-	for err == nil && len(c.held) == 0 && c.closing > 0 {
-		err = c.wait(ctx)
-	}
-	c.mu.Unlock()
-	c.fs.mu.Lock()
-	ending := c.references == 0 // Its hidden name may be left to remove.
-	c.fs.mu.Unlock()
+	locked(&c.mu, func() {
+		for err == nil && len(c.held) == 0 && c.closing > 0 {
+			err = c.wait(ctx)
+		}
+	})
+	var ending bool
+	locked(&c.fs.mu, func() { ending = c.references == 0 }) // Its hidden name may be left to remove.
 	if err != nil || !ending {
 		return err
 	}
@@ -160,7 +159,7 @@ func (c *content) commitDue() bool {
 		return false
 	}
 	// Committing early frees memory while later writes are still going out.
-	if c.writtenBytes >= min(c.fs.memory.size/8, commitBatch) || c.writtenCount >= maxExtents/2 {
+	if c.writtenBytes >= min(c.fs.memory.size.Load()/8, commitBatch) || c.writtenCount >= maxExtents/2 {
 		return true
 	}
 	if c.fs.memory.starved.Load() > 0 && c.inFlight == 0 {
@@ -203,13 +202,13 @@ func (c *content) writeAll(e *extent, stable bool) (safe bool, verifier nfs.Veri
 			return false, 0, fs.record(c.node, result.Update, sent, mutated, err)
 		}
 		done += result.Count
-		fs.mu.Lock()
-		fs.merge(c.node, result.Update, sent, mutated)
-		if end := e.offset + uint64(done); c.node.attr.Size < end { // The reply's attributes were missing or overtaken.
-			c.node.attr.Size = end
-			fs.doubt(c.node)
-		}
-		fs.mu.Unlock()
+		locked(&fs.mu, func() {
+			fs.merge(c.node, result.Update, sent, mutated)
+			if end := e.offset + uint64(done); c.node.attr.Size < end { // The reply's attributes were missing or overtaken.
+				c.node.attr.Size = end
+				fs.doubt(c.node)
+			}
+		})
 		// If the verifier changes midway, the first one is kept, and the commit has all of it sent again.
 		if !result.Stable && safe {
 			safe, verifier = false, result.Verifier

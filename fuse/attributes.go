@@ -65,7 +65,7 @@ func (f *filesystem) GetAttr(_ <-chan struct{}, in *gofuse.GetAttrIn, out *gofus
 		if file != nil { // The kernel wants the size, for a read or a seek. stat(2) names no file.
 			return file.Stat(r)
 		}
-		return f.fs.GetAttr(r, r.who(), r.node)
+		return f.retries.stat(r, func() (vfs.Stat, error) { return f.fs.GetAttr(r, r.who(), r.node) })
 	})
 }
 
@@ -73,6 +73,9 @@ func (f *filesystem) SetAttr(_ <-chan struct{}, in *gofuse.SetAttrIn, out *gofus
 	fh, _ := in.GetFh()
 	return f.handleStat(&in.InHeader, fh, out, func(r *request, file vfs.File) (vfs.Stat, error) {
 		change, err := f.change(in)
+		if err == nil && (f.owners.users.mayStandIn(change.UID) || f.owners.groups.mayStandIn(change.GID)) {
+			err = f.keepOwners(r, &change)
+		}
 		switch {
 		case err != nil:
 			return vfs.Stat{}, err
@@ -106,6 +109,19 @@ func (f *filesystem) change(in *gofuse.SetAttrIn) (change vfs.SetAttr, err error
 	return change, err
 }
 
+// keepOwners leaves out an owner that is already what the program is shown. sed -i and tar write back what
+// they have read, and the real id must not be replaced by the one that stands in for it.
+func (f *filesystem) keepOwners(r *request, change *vfs.SetAttr) error {
+	stat, err := f.fs.GetAttr(r, r.who(), r.node)
+	if f.owners.users.standsIn(change.UID, stat.UID) {
+		change.UID = nil
+	}
+	if f.owners.groups.standsIn(change.GID, stat.GID) {
+		change.GID = nil
+	}
+	return err
+}
+
 func setTime(seconds uint64, nanoseconds uint32, now bool) *vfs.SetTime {
 	return &vfs.SetTime{Time: vfs.Time{Seconds: int64(seconds), Nanoseconds: nanoseconds}, Now: now}
 }
@@ -116,7 +132,11 @@ func (f *filesystem) Access(_ <-chan struct{}, in *gofuse.AccessIn) gofuse.Statu
 
 func (f *filesystem) Readlink(_ <-chan struct{}, header *gofuse.InHeader) (target []byte, status gofuse.Status) {
 	status = f.handle(header, func(r *request) error {
-		return f.retries.follow(r, func() error {
+		return f.retries.follow(r, nil, func(early fetched) error {
+			if early.target != "" {
+				target = []byte(early.target)
+				return nil
+			}
 			text, err := f.fs.ReadLink(r, r.who(), r.node)
 			target = []byte(text)
 			return err

@@ -15,6 +15,8 @@ const (
 	// largeMessage has room for any request or reply, and smallMessage for all but data, listings and extended attributes.
 	largeMessage = maxRequest + 4<<10
 	smallMessage = 8 << 10
+	// mediumMessage has room for any extended attribute, and the listing that the C library asks for.
+	mediumMessage = 64<<10 + smallMessage
 )
 
 // message is a buffer from a pool. A request that waits long holds only small ones, if it can.
@@ -23,12 +25,14 @@ type message struct {
 	pool  *sync.Pool
 }
 
-var smallMessages, largeMessages sync.Pool
+var smallMessages, mediumMessages, largeMessages sync.Pool
 
 func newMessage(size int) *message {
 	pool, room := &smallMessages, smallMessage
-	if size > smallMessage {
+	if size > mediumMessage {
 		pool, room = &largeMessages, largeMessage
+	} else if size > smallMessage {
+		pool, room = &mediumMessages, mediumMessage
 	}
 	m, _ := pool.Get().(*message)
 	if m == nil {
@@ -42,9 +46,10 @@ func (m *message) release() { m.pool.Put(m) }
 
 // device is the source of requests on /dev/fuse.
 type device struct {
-	fd     int
-	answer func(request []byte)
-	next   *message
+	fd      int
+	answer  func(request []byte)
+	next    *message
+	backlog *backlog
 
 	// Go's poller watches the device through an epoll of our own, which is armed only
 	// during sleep. Otherwise each request would wake the thread that waits for the network.
@@ -53,14 +58,14 @@ type device struct {
 }
 
 // newDevice takes over fd, unless it fails.
-func newDevice(fd int, answer func([]byte)) (*device, error) {
+func newDevice(fd int, answer func([]byte), backlog *backlog) (*device, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}
 	err = errors.Join(unix.SetNonblock(fd, true), unix.SetNonblock(epoll, true),
 		unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLONESHOT}))
-	d := &device{fd: fd, answer: answer, next: newMessage(largeMessage), alarm: os.NewFile(uintptr(epoll), "epoll")}
+	d := &device{fd: fd, answer: answer, backlog: backlog, next: newMessage(largeMessage), alarm: os.NewFile(uintptr(epoll), "epoll")}
 	if err == nil {
 		d.sleeper, err = d.alarm.SyscallConn()
 	}
@@ -72,6 +77,7 @@ func newDevice(fd int, answer func([]byte)) (*device, error) {
 }
 
 func (d *device) receive() (answer func(), err error) {
+	d.backlog.awaitRoom()
 	n, err := unix.Read(d.fd, d.next.bytes)
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
 		return nil, errNoRequest

@@ -67,7 +67,11 @@ func (d *dispatcher) answer(request []byte) {
 		}
 	case opInit:
 		d.raw.kernel.learn(decode[gofuse.InitIn](request))
-	case opGetXattr, opListXattr, opReadDir, opReadDirPlus, opIoctl:
+	case opGetXattr, opListXattr:
+		room = mediumMessage
+	case opReadDir, opReadDirPlus:
+		room = min(largeMessage, smallMessage+int(decode[gofuse.ReadIn](request).Size))
+	case opIoctl:
 		room = largeMessage
 	}
 	if len(request) >= longCopy {

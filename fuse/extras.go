@@ -26,6 +26,9 @@ func (f *filesystem) handleValue(header *gofuse.InHeader, into []byte, work func
 }
 
 func (f *filesystem) GetXAttr(_ <-chan struct{}, header *gofuse.InHeader, name string, into []byte) (uint32, gofuse.Status) {
+	if !f.fs.HasXattrs() {
+		return 0, gofuse.ENOSYS // The kernel then stops asking, as it would before each write.
+	}
 	return f.handleValue(header, into, func(r *request) ([]byte, error) { return f.fs.GetXattr(r, r.who(), r.node, name) })
 }
 

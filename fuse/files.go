@@ -2,6 +2,7 @@ package fuse
 
 import (
 	"cmp"
+	"errors"
 	"syscall"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
@@ -35,8 +36,14 @@ func (f *filesystem) bypassesPages(flags uint32) bool {
 
 func (f *filesystem) Open(_ <-chan struct{}, in *gofuse.OpenIn, out *gofuse.OpenOut) gofuse.Status {
 	return f.handle(&in.InHeader, func(r *request) error {
-		return f.retries.follow(r, func() error {
-			file, err := f.fs.Open(r, r.who(), r.node, int(in.Flags))
+		flags := int(in.Flags)
+		return f.retries.follow(r, &flags, func(early fetched) (err error) {
+			file := early.file
+			if file == nil {
+				file, err = f.fs.Open(r, r.who(), r.node, flags)
+			} else if flags&syscall.O_TRUNC != 0 {
+				err = truncateOpened(r, file)
+			}
 			if err == nil {
 				f.fillOpen(out, file, in.Flags)
 			}
@@ -45,9 +52,19 @@ func (f *filesystem) Open(_ <-chan struct{}, in *gofuse.OpenIn, out *gofuse.Open
 	})
 }
 
+// truncateOpened finishes an open that was begun without O_TRUNC. If the file has been replaced since, the open came first.
+func truncateOpened(r *request, file vfs.File) error {
+	_, err := file.SetAttr(r, vfs.SetAttr{Size: new(uint64(0)), Mtime: &vfs.SetTime{Now: true}})
+	if err == nil || errors.Is(err, syscall.ESTALE) {
+		return nil
+	}
+	file.Release()
+	return err
+}
+
 func (f *filesystem) Create(_ <-chan struct{}, in *gofuse.CreateIn, name string, out *gofuse.CreateOut) gofuse.Status {
 	return f.handleEntry(&in.InHeader, &out.EntryOut, func(r *request) (vfs.Entry, error) {
-		entry, file, err := f.fs.Create(r, r.who(), r.name(name), permissions(in.Mode), int(in.Flags))
+		entry, file, err := f.fs.Create(r, r.who(), r.name(name), permissions(in.Mode), permissions(in.Umask), int(in.Flags))
 		if err == nil {
 			f.fillOpen(&out.OpenOut, file, in.Flags)
 		}
@@ -57,7 +74,7 @@ func (f *filesystem) Create(_ <-chan struct{}, in *gofuse.CreateIn, name string,
 
 func (f *filesystem) Tmpfile(_ <-chan struct{}, in *gofuse.CreateIn, out *gofuse.CreateOut) gofuse.Status {
 	return f.handleEntry(&in.InHeader, &out.EntryOut, func(r *request) (vfs.Entry, error) {
-		entry, file, err := f.fs.CreateUnnamed(r, r.who(), r.node, permissions(in.Mode), int(in.Flags))
+		entry, file, err := f.fs.CreateUnnamed(r, r.who(), r.node, permissions(in.Mode), permissions(in.Umask), int(in.Flags))
 		if err == nil {
 			f.fillOpen(&out.OpenOut, file, in.Flags)
 		}
@@ -80,7 +97,7 @@ func (f *filesystem) Write(_ <-chan struct{}, in *gofuse.WriteIn, data []byte) (
 		flags, in.Pid = 0, 0
 	}
 	return uint32(len(data)), f.handleFile(&in.InHeader, in.Fh, func(r *request, file vfs.File) error {
-		err := file.Write(r, in.Offset, data, flags)
+		err := f.backlog.hold(len(data), func() error { return file.Write(r, in.Offset, data, flags) })
 		// The kernel drops the pages before such a write, and a reader may have fetched them again since.
 		if in.Fh&bypassingHandle != 0 && in.WriteFlags&gofuse.WRITE_CACHE == 0 && file.Shared() {
 			f.readers.relieve() // That reader may hold a page, and be waiting for its turn.

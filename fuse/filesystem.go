@@ -5,10 +5,12 @@ import (
 	"errors"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
+	"rdmafs/internal/mounts"
 	"rdmafs/internal/vfs"
 )
 
@@ -23,7 +25,13 @@ type filesystem struct {
 	retries *retries
 
 	files table[vfs.File]
-	dirs  table[vfs.Dir]
+	dirs  table[*directory]
+
+	backlog *backlog
+	// probe is set while the mount finds out whether refusalsDetach.
+	probe          atomic.Pointer[refusalProbe]
+	refusalsDetach atomic.Pointer[mounts.Mount]
+	warnRefusal    sync.Once
 
 	// Each request holds serving for reading. stop ends life and then takes it for writing.
 	life    context.Context
@@ -33,7 +41,7 @@ type filesystem struct {
 
 func newFilesystem(fs vfs.Volume) *filesystem {
 	settings := fs.Settings
-	f := &filesystem{RawFileSystem: gofuse.NewDefaultRawFileSystem(), fs: fs, owners: newOwners(settings), retries: newRetries()}
+	f := &filesystem{RawFileSystem: gofuse.NewDefaultRawFileSystem(), fs: fs, owners: newOwners(settings), retries: newRetries(), backlog: newBacklog()}
 	if settings.AllowOther {
 		f.callers = newCallers()
 	}
@@ -48,6 +56,7 @@ func (f *filesystem) stop() {
 	f.end()
 	f.serving.Lock()
 	defer f.serving.Unlock()
+	f.retries.stop()
 }
 
 // handle runs one request and returns its status.

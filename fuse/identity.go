@@ -1,6 +1,7 @@
 package fuse
 
 import (
+	"math"
 	"os"
 	"sync"
 	"syscall"
@@ -43,6 +44,9 @@ func (c *callers) identity(caller gofuse.Caller) *vfs.Identity {
 	return who
 }
 
+// unmappedID is in no namespace's map.
+const unmappedID = math.MaxUint32
+
 // owners translates between the server's ids and those that the kernel is shown.
 type owners struct{ users, groups idView }
 
@@ -73,4 +77,15 @@ func (v idView) onServer(id uint32) (*uint32, error) {
 		return nil, syscall.EINVAL
 	}
 	return &outside, nil
+}
+
+// mayStandIn reports whether a real id, if there is one, is also what some other id is shown as.
+func (v idView) mayStandIn(id *uint32) bool {
+	return id != nil && (v.fixed != nil || !v.ids.Complete()) && v.standsIn(id, unmappedID)
+}
+
+// standsIn reports whether id is only what an object's actual owner is shown as.
+func (v idView) standsIn(id *uint32, actual uint32) bool {
+	outside, _ := v.ids.Outside(v.shown(actual))
+	return id != nil && *id != actual && *id == outside
 }

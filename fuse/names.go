@@ -21,11 +21,14 @@ func (f *filesystem) handleEntry(header *gofuse.InHeader, out *gofuse.EntryOut, 
 
 // Lookup never lets the kernel remember an absent name, so that the cache alone says when that ends.
 func (f *filesystem) Lookup(_ <-chan struct{}, header *gofuse.InHeader, name string, out *gofuse.EntryOut) gofuse.Status {
-	return f.handleEntry(header, out, func(r *request) (entry vfs.Entry, err error) {
-		err = f.retries.lookUp(r, func() error {
-			entry, err = f.fs.Lookup(r, r.who(), r.name(name))
-			return err
-		})
+	return f.handleEntry(header, out, func(r *request) (vfs.Entry, error) {
+		if probe := f.probe.Load(); probe != nil && probe.name == r.name(name) {
+			return probe.answer()
+		}
+		entry, err := f.retries.lookUp(r, f.fs, r.name(name))
+		if err != nil {
+			err = f.harmlessRefusal(r, r.name(name), err)
+		}
 		return entry, err
 	})
 }
@@ -37,7 +40,7 @@ func (f *filesystem) make(header *gofuse.InHeader, name string, object vfs.NewOb
 }
 
 func (f *filesystem) Mkdir(_ <-chan struct{}, in *gofuse.MkdirIn, name string, out *gofuse.EntryOut) gofuse.Status {
-	return f.make(&in.InHeader, name, vfs.NewObject{Type: vfs.Directory, Mode: permissions(in.Mode)}, out)
+	return f.make(&in.InHeader, name, vfs.NewObject{Type: vfs.Directory, Mode: permissions(in.Mode), Umask: permissions(in.Umask)}, out)
 }
 
 func (f *filesystem) Mknod(_ <-chan struct{}, in *gofuse.MknodIn, name string, out *gofuse.EntryOut) gofuse.Status {
@@ -45,7 +48,7 @@ func (f *filesystem) Mknod(_ <-chan struct{}, in *gofuse.MknodIn, name string, o
 	if kind == 0 {
 		return gofuse.EINVAL
 	}
-	return f.make(&in.InHeader, name, vfs.NewObject{Type: kind, Mode: permissions(in.Mode), Device: decodeDevice(in.Rdev)}, out)
+	return f.make(&in.InHeader, name, vfs.NewObject{Type: kind, Mode: permissions(in.Mode), Umask: permissions(in.Umask), Device: decodeDevice(in.Rdev)}, out)
 }
 
 func (f *filesystem) Symlink(_ <-chan struct{}, header *gofuse.InHeader, target, name string, out *gofuse.EntryOut) gofuse.Status {
@@ -83,7 +86,7 @@ func (f *filesystem) OpenDir(_ <-chan struct{}, in *gofuse.OpenIn, out *gofuse.O
 	return f.handle(&in.InHeader, func(r *request) error {
 		dir, err := f.fs.OpenDir(r, r.who(), r.node)
 		if err == nil {
-			out.Fh = f.dirs.add(dir) | directoryHandle
+			out.Fh = f.dirs.add(&directory{Dir: dir}) | directoryHandle
 		}
 		return err
 	})
@@ -117,7 +120,7 @@ func (f *filesystem) readDir(in *gofuse.ReadIn, lookups bool, take func(*vfs.Dir
 		if !found {
 			return syscall.EBADF
 		}
-		return dir.Read(r, in.Offset, lookups, take)
+		return dir.read(r, in.Offset, lookups, take)
 	})
 }
 

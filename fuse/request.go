@@ -41,6 +41,8 @@ func (r *request) who() *vfs.Identity {
 	return r.callers.identity(r.caller)
 }
 
+func (r *request) createsNothing() bool { return process.CreatesNothing(int(r.caller.Pid)) }
+
 // Done is asked by whatever is about to wait. It starts the watch and has another goroutine
 // take the next request, neither of which a request that is answered from the cache needs.
 func (r *request) Done() <-chan struct{} {

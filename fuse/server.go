@@ -18,6 +18,7 @@ import (
 	"rdmafs/cache"
 	"rdmafs/internal/handoff"
 	"rdmafs/internal/mounts"
+	"rdmafs/internal/userns"
 	"rdmafs/internal/vfs"
 )
 
@@ -65,7 +66,7 @@ func Mount(fs *cache.FS, dir string) (*Server, error) {
 // serve takes over the device, and answers the kernel's greeting before it returns.
 func (s *Server) serve(fd int) error {
 	dispatcher := &dispatcher{device: fd, raw: s.raw, protocol: s.newProtocol()}
-	device, err := newDevice(fd, dispatcher.answer)
+	device, err := newDevice(fd, dispatcher.answer, s.raw.backlog)
 	if err != nil {
 		_ = unix.Close(fd)
 		return err
@@ -93,9 +94,9 @@ func (s *Server) serve(fd int) error {
 func (s *Server) newProtocol() *gofuse.ProtocolServer {
 	return gofuse.NewProtocolServer(s.raw, &gofuse.MountOptions{
 		MaxWrite: maxRequest, MaxBackground: maxBackground, CongestionThreshold: maxBackground,
-		EnableSymlinkCaching: true, DisableXAttrs: !s.raw.fs.HasXattrs(),
+		EnableSymlinkCaching: true,
 		// The server clears set-id bits itself, which saves the kernel a request before each write.
-		ExtraCapabilities: gofuse.CAP_ASYNC_DIO | gofuse.CAP_DIRECT_IO_ALLOW_MMAP | gofuse.CAP_ATOMIC_O_TRUNC |
+		ExtraCapabilities: gofuse.CAP_ASYNC_DIO | gofuse.CAP_DIRECT_IO_ALLOW_MMAP | gofuse.CAP_ATOMIC_O_TRUNC | gofuse.CAP_DONT_MASK |
 			gofuse.CAP_HANDLE_KILLPRIV | gofuse.CAP_HANDLE_KILLPRIV_V2 | lockCapabilities(s.raw.fs.Settings),
 		DisabledCapabilities: gofuse.CAP_PASSTHROUGH,
 		Logger:               log.New(debugWriter{s.raw.fs}, "", 0),
@@ -117,6 +118,13 @@ func (s *Server) warmUp() {
 	if fd, err := unix.Open(filepath.Join(s.mount.Dir, ".go-fuse-epoll-hack"), unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
 		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
 		_ = unix.Close(fd)
+	}
+	// Until the kernel has its attributes, the top directory is root's. If a user namespace has no root, nobody may write to it.
+	if !userns.Users().Complete() {
+		_ = unix.Stat(s.mount.Dir, &unix.Stat_t{})
+	}
+	if s.raw.fs.Settings.AllowOther {
+		s.raw.probeRefusals(s.mount)
 	}
 	// Only real root may raise the kernel's readahead from 128 KiB.
 	_ = os.WriteFile("/sys/class/bdi/"+s.mount.Device+"/read_ahead_kb", fmt.Append(nil, maxRequest>>10), 0)

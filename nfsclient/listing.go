@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/xdr"
 )
 
 // maxEntries bounds the memory that one call takes for a listing, to about 1 GiB.
@@ -109,6 +110,8 @@ func (l *listing) take(ctx context.Context) (entry fs.DirEntry, err error) {
 	switch {
 	case err == nil:
 		entry = fs.FileInfoToDirEntry(&info{listed.Name, listed.Attr})
+	case errors.Is(err, xdr.ErrMalformed):
+		entry = bareEntry{listed.Name, syscall.EIO}
 	case !refused:
 		return nil, err
 	case refusal != nfs.ErrNoEnt:

@@ -56,9 +56,9 @@ func (c *Client) runChange(ctx context.Context, work func(context.Context) error
 	})
 }
 
-// Mkdir makes a directory, with perm less the process's umask.
+// Mkdir makes a directory, with perm less the process's umask. On version 4.2 a default ACL overrules the umask.
 func (c *Client) Mkdir(ctx context.Context, name string, perm fs.FileMode) error {
-	return pathError("mkdir", name, c.make(ctx, name, nfs.NewObject{Type: nfs.Directory, Mode: newMode(perm)}))
+	return pathError("mkdir", name, c.make(ctx, name, nfs.NewObject{Type: nfs.Directory, Mode: modeOf(perm), Umask: umask()}))
 }
 
 // Symlink makes name a symbolic link to target.
@@ -77,7 +77,7 @@ func (c *Client) Symlink(ctx context.Context, target, name string) error {
 	return linkError("symlink", target, name, err)
 }
 
-func newMode(perm fs.FileMode) nfs.Mode { return modeOf(perm &^ process.Umask()) }
+func umask() nfs.Mode { return modeOf(process.Umask()) }
 
 func (c *Client) make(ctx context.Context, name string, object nfs.NewObject) error {
 	return c.runChange(ctx, func(ctx context.Context) error {

@@ -68,7 +68,7 @@ func (f *openFile) open(ctx context.Context, p *place, perm fs.FileMode) error {
 	case f.client.readOnly && (!p.exists() || mode != nfs.OpenRead):
 		return syscall.EROFS
 	case !p.exists():
-		return f.create(ctx, p.name, nfs.NewFile{Mode: newMode(perm), Open: mode, Exclusive: exclusive(f.flag)})
+		return f.create(ctx, p.name, nfs.NewFile{Mode: modeOf(perm), Umask: umask(), Open: mode, Exclusive: exclusive(f.flag)})
 	}
 	opened, err := f.client.ops.Open(ctx, nil, p.Handle, mode)
 	if err != nil {

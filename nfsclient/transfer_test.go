@@ -17,6 +17,7 @@ import (
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/options"
 	"rdmafs/internal/rig"
+	"rdmafs/internal/xdr"
 )
 
 const (
@@ -70,6 +71,9 @@ func (e *fakeExport) GetAttr(context.Context, *nfs.Identity, nfs.Handle) (nfs.At
 }
 
 func (e *fakeExport) Lookup(_ context.Context, _ *nfs.Identity, name nfs.Name) (nfs.Entry, nfs.Update, error) {
+	if name.Name == "odd" {
+		return nfs.Entry{}, nfs.Update{}, xdr.ErrMalformed
+	}
 	refusal := map[string]nfs.Status{"gone": nfs.ErrNoEnt, "secret": nfs.ErrAccess}[name.Name]
 	return nfs.Entry{Handle: "f", Attr: nfs.Attr{Type: nfs.Regular, Size: uint64(len(e.data))}}, nfs.Update{}, refusal.Err()
 }
@@ -290,6 +294,12 @@ func TestAwkwardListings(t *testing.T) {
 	rig.Want(t, "the listing", fs.FormatDirEntry(entries[0])+fs.FormatDirEntry(entries[1]), "- a? secret")
 	_, err = entries[1].Info()
 	rig.WantError(t, err, fs.ErrPermission)
+
+	names[2] = "odd"
+	entries, err = client.ReadDir(t.Context(), ".")
+	rig.Must(t, err)
+	_, err = entries[1].Info()
+	rig.WantError(t, err, syscall.EIO)
 
 	export.pages = func(at nfs.Position) (nfs.Page, error) {
 		return nfs.Page{Entries: []nfs.DirEntry{{Name: "a", Cookie: at.Cookie%5 + 1}}}, nil

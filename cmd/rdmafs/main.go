@@ -14,6 +14,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
+
+	"rdmafs/internal/sys/memory"
 )
 
 // Exit statuses, as mount(8) has them.
@@ -55,6 +57,7 @@ func usagef(format string, args ...any) error {
 }
 
 func main() {
+	memory.SpareAddressSpace()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	log := newLogger()
 	err := dispatch(ctx, log)

@@ -47,8 +47,6 @@ type Target struct {
 	initiator *gss.Initiator
 	// mountHost is where the MOUNT service runs, or nil if that is on the server.
 	mountHost *host
-	// udpMountPort says that Settings.MountPort was meant for UDP, so that TCP's may differ.
-	udpMountPort bool
 }
 
 // ErrUnreachable is wrapped by the failures that may pass by themselves.

@@ -92,9 +92,8 @@ func TestAMountPortForUDPIsOnlyAGuess(t *testing.T) {
 	defer func(usual uint16) { rpcbindPort = usual }(rpcbindPort)
 	rpcbindPort = serveOnly(t, getAddr)
 	for _, port := range []string{overTCP, closedPort(t), fmt.Sprint(rpcbindPort)} {
-		for _, udp := range []bool{true, false} {
-			target, _ := newTarget(t, "127.0.0.1:/", "vers=3,proto=rdma,port=%s,mountport=%s", overRDMA, port)
-			target.udpMountPort = udp
+		for protocol, udp := range map[string]bool{"udp": true, "udp6": true, "tcp": false} {
+			target, _ := newTarget(t, "127.0.0.1:/", "vers=3,proto=rdma,port=%s,mountport=%s,mountproto=%s", overRDMA, port, protocol)
 			export, err := target.Attach(t.Context())
 			if rig.Want(t, fmt.Sprintf("success (%v)", err), err == nil, udp || port == overTCP); err == nil {
 				rig.Must(t, export.Close(t.Context()))

@@ -61,7 +61,7 @@ func (t *Target) standbyDialer(export *Export) rpc.Dialer {
 }
 
 func (t *Target) tryTCP(ctx context.Context, address netip.Addr, export *Export) error {
-	trial := Target{Source: t.Source, Settings: t.Settings, Log: silentLog(), initiator: t.initiator, mountHost: t.mountHost, udpMountPort: t.udpMountPort}
+	trial := Target{Source: t.Source, Settings: t.Settings, Log: silentLog(), initiator: t.initiator, mountHost: t.mountHost}
 	trial.Settings.Address = address.String()
 	trial.Settings.Protocol, trial.Settings.Connections, trial.Settings.OtherHosts = options.TCP, 1, nil
 	trial.Settings.Versions = []options.Version{options.Version(export.Ops.Limits().Version)}

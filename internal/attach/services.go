@@ -90,7 +90,7 @@ func isAbsent(err error) bool {
 func (t *Target) withMountServiceAt(ctx context.Context, address netip.Addr, use func(rpc.Caller) error) error {
 	if given := t.Settings.MountPort; given != 0 {
 		// A port that was given for UDP is only a guess at TCP's.
-		if err := t.withMountPort(ctx, netip.AddrPortFrom(address, given), use); !t.udpMountPort || !isAbsent(err) {
+		if err := t.withMountPort(ctx, netip.AddrPortFrom(address, given), use); !t.Settings.MountOverUDP || !isAbsent(err) {
 			return err
 		}
 	}

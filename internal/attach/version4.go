@@ -12,6 +12,7 @@ import (
 	"rdmafs/internal/nfs4"
 	"rdmafs/internal/options"
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/userns"
 )
 
 var errNoVersion = errors.New("the server does not have it")
@@ -21,7 +22,7 @@ func (t *Target) attachVersion4(ctx context.Context, export *Export, version opt
 	config := nfs4.Config{
 		Minor: 1, Callbacks: export.callbacks, Soft: t.Settings.GiveUp != 0, Log: t.Log,
 		MaxRead: t.Settings.ReadSize, MaxWrite: t.Settings.WriteSize, NoReadDirPlus: t.Settings.NoReadDirPlus,
-		BackChannelInline: min(info.InlineSend, info.InlineReceive),
+		BackChannelInline: min(info.InlineSend, info.InlineReceive), Self: userns.Self(),
 	}
 	if version == options.V42 {
 		config.Minor = 2

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/bits"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,6 +15,8 @@ const (
 
 	// MaxSize is the size of a slab, and of the largest buffer.
 	MaxSize = 1 << (pageShift + topOrder)
+	// leastMapped is allowed under any limit, so that a transfer can always be made.
+	leastMapped = 2 * MaxSize
 )
 
 // Slab is one mapping that buffers are cut from.
@@ -50,52 +53,74 @@ type allocator struct {
 	mu     sync.Mutex
 	unused [topOrder + 1][]block
 	inUse  int
+	mapped atomic.Int64
 }
 
-var memory allocator
+var slabs allocator
 
 // Size returns the memory that a buffer of n bytes occupies.
 func Size(n int) int { return block{order: orderOf(n)}.size() }
 
 // InUse returns the bytes in buffers that have not been released.
 func InUse() int {
-	memory.mu.Lock()
-	defer memory.mu.Unlock()
-	return memory.inUse
+	slabs.mu.Lock()
+	defer slabs.mu.Unlock()
+	return slabs.inUse
 }
 
 func orderOf(n int) uint8 { return uint8(bits.Len(uint(max(n, 1)-1) >> pageShift)) }
 
-func (a *allocator) allocate(n int) block {
+// allocate maps another slab if it has to, as long as all slabs stay within limit.
+func (a *allocator) allocate(n int, limit func() int64) (block, error) {
 	if n < 0 || n > MaxSize {
 		panic(fmt.Sprintf("buf: a buffer of %d bytes was not checked against MaxSize", n))
 	}
-	want := orderOf(n)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	b := a.smallestUnused(want)
-	for b.order > want {
-		b.order--
-		a.list(block{b.slab, b.page + 1<<b.order, b.order})
+	if b, found := a.take(orderOf(n), nil); found {
+		return b, nil
 	}
-	a.inUse += b.size()
-	return b
+	slab, err := a.newSlab(limit)
+	if err != nil {
+		return block{}, err
+	}
+	b, _ := a.take(orderOf(n), slab)
+	return b, nil
 }
 
-func (a *allocator) smallestUnused(order uint8) block {
-	for _, list := range a.unused[order:] {
-		if len(list) > 0 {
-			b := list[len(list)-1]
-			a.unlist(b)
-			return b
-		}
+func (a *allocator) newSlab(limit func() int64) (*Slab, error) {
+	if mapped := a.mapped.Add(MaxSize); mapped > leastMapped && mapped > limit() {
+		a.mapped.Add(-MaxSize)
+		return nil, fmt.Errorf("buffers have the %d MiB that the limit on this process's memory allows them", (mapped-MaxSize)>>20)
 	}
 	mapping, err := unix.Mmap(-1, 0, MaxSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
-		panic(fmt.Sprintf("buf: out of memory: %v", err)) // As the Go heap does.
+		a.mapped.Add(-MaxSize)
+		return nil, fmt.Errorf("mapping a buffer: %w", err)
 	}
 	_ = unix.Madvise(mapping, unix.MADV_HUGEPAGE) // Only a hint.
-	return block{slab: &Slab{mapping: mapping}, order: topOrder}
+	return &Slab{mapping: mapping}, nil
+}
+
+// take cuts a block from the smallest unused one that will do, once a new slab, if there is one, has joined those.
+func (a *allocator) take(want uint8, added *Slab) (_ block, found bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if added != nil {
+		a.list(block{slab: added, order: topOrder})
+	}
+	for _, list := range a.unused[want:] {
+		if len(list) == 0 {
+			continue
+		}
+		b := list[len(list)-1]
+		a.unlist(b)
+		for b.order > want {
+			b.order--
+			a.list(block{b.slab, b.page + 1<<b.order, b.order})
+		}
+		a.inUse += b.size()
+		return b, true
+	}
+	return block{}, false
 }
 
 func (a *allocator) free(b block) {

@@ -1,14 +1,18 @@
 package buf
 
 import (
+	"context"
+	"errors"
 	"math/rand/v2"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 func TestBuffersNeverOverlapAndCoalesce(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	held := make([]Span, 32)
-	slabs := map[*Slab]bool{}
+	seen := map[*Slab]bool{}
 	for range 3000 {
 		i := random.IntN(len(held))
 		for page := 0; page < held[i].Len(); page += 1 << pageShift {
@@ -24,19 +28,19 @@ func TestBuffersNeverOverlapAndCoalesce(t *testing.T) {
 		for page := 0; page < size; page += 1 << pageShift {
 			held[i].Bytes[page] = byte(i)
 		}
-		slabs[held[i].Slab()] = true
+		seen[held[i].Slab()] = true
 	}
 	for _, s := range held {
 		s.Release()
 	}
-	if InUse() != 0 || len(memory.unused[topOrder]) != len(slabs) || len(slabs) > 4 {
-		t.Errorf("%d bytes are in use, and %d of %d slabs are whole", InUse(), len(memory.unused[topOrder]), len(slabs))
+	if InUse() != 0 || len(slabs.unused[topOrder]) != len(seen) || len(seen) > 4 {
+		t.Errorf("%d bytes are in use, and %d of %d slabs are whole", InUse(), len(slabs.unused[topOrder]), len(seen))
 	}
 }
 
 func TestTheLastReferenceFrees(t *testing.T) {
 	freed := 0
-	whole := GetCounted(5000, func(size int) { freed += size })
+	whole, _ := TryGet(5000, func(size int) { freed += size })
 	part := whole.Slice(1, 2).Retain()
 	if whole.Release(); freed != 0 {
 		t.Fatal("freed while a view was held")
@@ -44,4 +48,29 @@ func TestTheLastReferenceFrees(t *testing.T) {
 	if part.Release(); freed != 8192 {
 		t.Fatalf("freed %d bytes", freed)
 	}
+}
+
+func TestKeptDataWaitsAtTheLimitAndCallsDoNot(t *testing.T) {
+	defer func(real func() int64) { share = real }(share)
+	share = func() int64 { return 0 }
+	synctest.Test(t, func(t *testing.T) {
+		var held []Span
+		for s, err := TryGet(MaxSize, nil); err == nil; s, err = TryGet(MaxSize, nil) {
+			held = append(held, s)
+		}
+		call := Get(MaxSize)
+		defer call.Release()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		if _, err := Await(ctx, 1, nil); !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("got %v with no memory left", err)
+		}
+		time.AfterFunc(time.Minute, held[0].Release)
+		if held[0], _ = Await(t.Context(), 1, nil); held[0].Len() != 1 {
+			t.Error("a freed buffer did not end the wait")
+		}
+		for _, s := range held {
+			s.Release()
+		}
+	})
 }

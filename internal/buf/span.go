@@ -2,16 +2,26 @@
 //
 // The memory is mapped outside the Go heap and is never unmapped, so an RDMA
 // device may keep it registered and the collector neither scans nor counts it.
-// The package sets no bound: each user brings its own budget.
+// Each user brings its own budget. The package only keeps the sum within the process's limits.
 package buf
 
 import (
 	"bytes"
+	"context"
+	"math"
 	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"rdmafs/internal/sys/memory"
 )
 
 // smallClone is the size up to which the Go heap is cheaper than the allocator.
 const smallClone = 2048
+
+// shortagePause is the longest wait before memory is asked for again.
+const shortagePause = 16 * time.Millisecond
 
 // Span is a view of a buffer. Copying or slicing it adds no reference.
 // The zero value is an empty span.
@@ -26,15 +36,51 @@ type buffer struct {
 	freed      func(size int)
 }
 
-// Get returns n bytes with one reference. They are page-aligned, their capacity
-// is Size(n), and they hold whatever their last user left.
-func Get(n int) Span { return GetCounted(n, nil) }
+// Get returns n bytes with one reference. They are page-aligned, their capacity is Size(n), and they hold whatever
+// their last user left. It is for a buffer that lasts for one call: no limit holds it back, and it waits if the kernel refuses.
+func Get(n int) Span {
+	for {
+		if s, err := get(n, nil, func() int64 { return math.MaxInt64 }); err == nil {
+			return s
+		}
+		time.Sleep(shortagePause)
+	}
+}
 
-// GetCounted is Get, and calls freed with Size(n) when the last reference is gone.
-func GetCounted(n int, freed func(size int)) Span {
-	owner := &buffer{block: memory.allocate(n), freed: freed}
+// TryGet is Get for data that is kept. It fails rather than take the memory that calls and the Go heap
+// need under the process's limits. It calls freed with Size(n) when the last reference is gone.
+func TryGet(n int, freed func(size int)) (Span, error) { return get(n, freed, share) }
+
+var share = func() int64 { return memory.Room() / memory.BufferShare }
+
+// Await is TryGet, but waits for memory until ctx ends. Callers take turns, so many cost no more than one.
+func Await(ctx context.Context, n int, freed func(size int)) (Span, error) {
+	if err := turn.Acquire(ctx, 1); err != nil {
+		return Span{}, err
+	}
+	defer turn.Release(1)
+	for pause := shortagePause / 64; ; pause = min(2*pause, shortagePause) {
+		if s, err := TryGet(n, freed); err == nil {
+			return s, nil
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return Span{}, ctx.Err()
+		}
+	}
+}
+
+var turn = semaphore.NewWeighted(1)
+
+func get(n int, freed func(size int), limit func() int64) (Span, error) {
+	b, err := slabs.allocate(n, limit)
+	if err != nil {
+		return Span{}, err
+	}
+	owner := &buffer{block: b, freed: freed}
 	owner.references.Store(1)
-	return Span{Bytes: owner.block.bytes()[:n], owner: owner}
+	return Span{Bytes: b.bytes()[:n], owner: owner}, nil
 }
 
 // Wrap returns a span over ordinary Go memory. Retain and Release do nothing to it.
@@ -73,7 +119,7 @@ func (s Span) Release() {
 	case left < 0:
 		panic("buf: released twice")
 	case left == 0:
-		memory.free(s.owner.block)
+		slabs.free(s.owner.block)
 		if s.owner.freed != nil {
 			s.owner.freed(s.owner.block.size())
 		}

@@ -19,6 +19,7 @@ import (
 	"rdmafs/internal/handoff"
 	"rdmafs/internal/mounts"
 	"rdmafs/internal/stats"
+	"rdmafs/internal/sys/memory"
 	"rdmafs/internal/vfs"
 	"rdmafs/nfsclient"
 )
@@ -53,6 +54,7 @@ type Daemon struct {
 // Start returns when the mount is usable. If it fails, nothing is left mounted.
 func Start(ctx context.Context, config Config) (*Daemon, error) {
 	leaveProcessors()
+	memory.LimitHeap()
 	client, err := nfsclient.Dialer{Log: config.Log}.Dial(ctx, config.Source, config.Options)
 	if err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -21,6 +22,31 @@ type Place struct {
 
 // Places returns where the mount's filesystem is attached now, in the namespaces of the processes that /proc shows.
 func (m Mount) Places() (places []Place) {
+	eachMount(func(entry *mountinfo.Info, pid int) {
+		if m.is(entry) {
+			places = append(places, Place{entry.Mountpoint, pid})
+		}
+	})
+	return places
+}
+
+// Carries reports whether anything is mounted at or below a path in the mount's filesystem, in the same namespaces.
+func (m Mount) Carries(path string) bool {
+	ours := map[int]*mountinfo.Info{}
+	var all []*mountinfo.Info
+	eachMount(func(entry *mountinfo.Info, _ int) {
+		if all = append(all, entry); m.is(entry) {
+			ours[entry.ID] = entry
+		}
+	})
+	return slices.ContainsFunc(all, func(entry *mountinfo.Info) bool {
+		parent := ours[entry.Parent]
+		return parent != nil && strings.HasPrefix(filepath.Join(parent.Root, strings.TrimPrefix(entry.Mountpoint, parent.Mountpoint))+"/", path+"/")
+	})
+}
+
+// eachMount visits each mount that /proc shows once, with a process of its namespace, or 0 for this one.
+func eachMount(visit func(entry *mountinfo.Info, pid int)) {
 	tables, _ := filepath.Glob("/proc/[0-9]*/mountinfo")
 	// No two namespaces share a mount's ID, so the first one tells whether a table has been read already.
 	read, found := map[int]bool{}, map[int]bool{}
@@ -35,14 +61,14 @@ func (m Mount) Places() (places []Place) {
 			if first {
 				first, stop, read[entry.ID] = false, read[entry.ID], true
 			}
-			if m.is(entry) && !found[entry.ID] {
-				found[entry.ID], places = true, append(places, Place{entry.Mountpoint, pid})
+			if !found[entry.ID] {
+				found[entry.ID] = true
+				visit(entry, pid)
 			}
 			return true, stop
 		})
 		_ = file.Close()
 	}
-	return places
 }
 
 func (m Mount) is(entry *mountinfo.Info) bool {

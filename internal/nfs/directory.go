@@ -24,10 +24,11 @@ type Entry struct {
 
 // NewObject describes a directory, symbolic link or special file to make.
 type NewObject struct {
-	Type   FileType
-	Mode   Mode
-	Target string
-	Device Device
+	Type FileType
+	// Mode and Umask are as in a NewFile.
+	Mode, Umask Mode
+	Target      string
+	Device      Device
 }
 
 // Cookie is the server's opaque mark of a place in a listing. 0 is the start.

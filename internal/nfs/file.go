@@ -21,9 +21,10 @@ type Opened struct {
 
 // NewFile describes a regular file to create.
 type NewFile struct {
-	Mode      Mode
-	Open      OpenMode
-	Exclusive bool
+	// Umask is taken from Mode, unless the server can let a default ACL overrule it (RFC 8275).
+	Mode, Umask Mode
+	Open        OpenMode
+	Exclusive   bool
 }
 
 // Created is the result of Create.

@@ -14,7 +14,7 @@ import (
 const maxCreateRaces = 8
 
 func (c *client) Make(ctx context.Context, who *nfs.Identity, name nfs.Name, object nfs.NewObject) (nfs.Entry, nfs.Update, error) {
-	args, initial := nameArgs(name), nfs.SetAttr{Mode: &object.Mode}
+	args, initial := nameArgs(name), nfs.SetAttr{Mode: new(object.Mode &^ object.Umask)}
 	procedure := wire.Mknod
 	switch object.Type {
 	case nfs.Directory:
@@ -63,9 +63,9 @@ func (c *client) make(ctx context.Context, procedure rpc.Procedure, who *nfs.Ide
 
 func (c *client) Create(ctx context.Context, who *nfs.Identity, name nfs.Name, spec nfs.NewFile) (created nfs.Created, err error) {
 	if spec.Exclusive {
-		created, err = c.createExclusive(ctx, who, name, spec.Mode)
+		created, err = c.createExclusive(ctx, who, name, spec.Mode&^spec.Umask)
 	} else {
-		created, err = c.createOrFind(ctx, who, name, spec.Mode)
+		created, err = c.createOrFind(ctx, who, name, spec.Mode&^spec.Umask)
 	}
 	switch {
 	case err != nil:

@@ -18,6 +18,7 @@ import (
 	"rdmafs/internal/nfs4/session"
 	"rdmafs/internal/nfs4/state"
 	"rdmafs/internal/nfs4/wire"
+	"rdmafs/internal/rpc"
 )
 
 // The program and its version.
@@ -60,6 +61,8 @@ type Config struct {
 	// BackChannelInline is the smaller of the connection's inline limits, or 0 on TCP.
 	BackChannelInline int
 	Security          Security
+	// Self is the user who mounts. It may be nil, and then their first groups have to do on the way to the export.
+	Self *nfs.Identity
 	// Log may be nil.
 	Log *logrus.Logger
 }
@@ -74,8 +77,8 @@ type client struct {
 	limits nfs.Limits
 	// listingSize is how many bytes of a listing one call asks for.
 	listingSize int
-	// acls and exclusiveCreate say what the export's own filesystem supports.
-	acls, exclusiveCreate bool
+	// These say what the export's own filesystem supports.
+	acls, exclusiveCreate, umasks, exclusiveUmasks bool
 
 	// lacks marks the operations that the server does not have, and refuses those that a filesystem of its does not.
 	lacks, refuses [wire.Ops]atomic.Bool
@@ -120,7 +123,7 @@ func (c *client) askLimits(ctx context.Context) error {
 		wire.AttrMaxRead, wire.AttrMaxWrite, wire.AttrExclusiveCreate)
 	var attrs wire.Attrs
 	if err := c.ask(ctx, nil, c.root.Handle, wanted, &attrs); err != nil {
-		return fmt.Errorf("GETATTR of the export: %w", err)
+		return rpc.Named("GETATTR", err)
 	}
 	granted := c.session.Limits()
 	request, reply := uint64(granted.MaxRequest-session.Overhead), uint64(granted.MaxReply-session.Overhead)
@@ -133,6 +136,8 @@ func (c *client) askLimits(ctx context.Context) error {
 	}
 	c.listingSize = nfs.TransferSize(reply, nfs.ListingSize(c.limits.MaxRead))
 	c.acls, c.exclusiveCreate = attrs.Supported.Has(wire.AttrACL), attrs.ExclusiveCreate.Has(wire.AttrMode)
+	c.umasks = c.config.Minor == lastMinor && attrs.Supported.Has(wire.AttrModeUmask)
+	c.exclusiveUmasks = c.umasks && attrs.ExclusiveCreate.Has(wire.AttrModeUmask)
 
 	if c.config.Minor < lastMinor {
 		c.lack(wire.OpSeek, wire.OpAllocate, wire.OpDeallocate, wire.OpCopy)

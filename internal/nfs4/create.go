@@ -3,7 +3,6 @@ package nfs4
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs4/state"
@@ -19,6 +18,9 @@ func (c *client) Make(ctx context.Context, who *nfs.Identity, name nfs.Name, obj
 		return nfs.Entry{}, nfs.Update{}, nfs.ErrBadType
 	case len(object.Target) > nfs.MaxPath:
 		return nfs.Entry{}, nfs.Update{}, nfs.ErrNameTooLong
+	}
+	if !c.umasks {
+		object.Mode, object.Umask = object.Mode&^object.Umask, 0
 	}
 	var handle nfs.Handle
 	var attrs wire.Attrs
@@ -85,9 +87,12 @@ func (c *client) openByName(ctx context.Context, who *nfs.Identity, name nfs.Nam
 }
 
 func (c *client) createNew(ctx context.Context, who *nfs.Identity, name nfs.Name, spec nfs.NewFile) (nfs.Created, error) {
-	creation := wire.Creation{Name: name.Name, Mode: spec.Mode}
+	creation := wire.Creation{Name: name.Name, Mode: spec.Mode, Umask: spec.Umask}
 	if spec.Exclusive && c.exclusiveCreate {
-		creation.Verifier = nfs.Verifier(rand.Uint64() | 1)
+		creation.Verifier = nfs.NewCreateVerifier()
+	}
+	if !c.umasks || creation.Verifier != 0 && !c.exclusiveUmasks {
+		creation.Mode, creation.Umask = spec.Mode&^spec.Umask, 0
 	}
 	// The server may keep the verifier in the file's times. RFC 8881 §18.16.4 wants them set by a later compound.
 	// Using this one saves a call, and risks only ErrExist for our own file if the reply goes with the session.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/groups"
 	"rdmafs/internal/nfs4/wire"
 	"rdmafs/internal/rpc"
 )
@@ -43,7 +44,7 @@ func (c *client) walk(ctx context.Context, path string) (nfs.Entry, error) {
 			}
 			continue
 		}
-		entry, target, err := c.step(ctx, name)
+		entry, target, err := c.step(ctx, name, trail[len(trail)-1].Attr.GID)
 		if err == nil && target == "" {
 			trail = append(trail, entry)
 			continue
@@ -73,9 +74,13 @@ func (c *client) top(ctx context.Context) (top nfs.Entry, err error) {
 	return top, err
 }
 
-// step returns the directory that a name stands for, or the target of its link.
-func (c *client) step(ctx context.Context, name nfs.Name) (dir nfs.Entry, target string, err error) {
-	entry, _, err := c.Lookup(ctx, nil, name)
+// step returns the directory that a name stands for, or the target of its link. group is that of the name's directory.
+func (c *client) step(ctx context.Context, name nfs.Name, group uint32) (dir nfs.Entry, target string, err error) {
+	who := c.config.Self
+	if who != nil {
+		who = groups.Choose(who, group)
+	}
+	entry, _, err := c.Lookup(ctx, who, name)
 	switch {
 	case err != nil:
 		return nfs.Entry{}, "", c.explainSecurity(ctx, name, err)

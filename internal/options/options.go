@@ -66,6 +66,8 @@ type Server struct {
 
 	Port, RDMAPort, MountPort, LockPort uint16
 	ReservedPort                        Choice
+	// MountOverUDP says that MountPort was meant for UDP, so that TCP's may differ.
+	MountOverUDP bool
 
 	// Connections are spread over the source's host and OtherHosts.
 	Connections int
@@ -187,6 +189,9 @@ func (m *Mount) apply(item string) error {
 	option := find(name)
 	switch {
 	case isHarmless(name, value):
+		if name == "mountproto" {
+			m.Server.MountOverUDP = strings.HasPrefix(value, "udp")
+		}
 		return nil
 	case option == nil:
 		return m.applyUnknown(name, value)

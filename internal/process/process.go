@@ -4,6 +4,7 @@ package process
 import (
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -16,6 +17,7 @@ const (
 	stateField    = 3
 	flagsField    = 9
 	pendingField  = 31
+	stackField    = 28
 	exitCodeField = 52
 )
 
@@ -29,16 +31,28 @@ func BeingKilled(tid int) bool {
 	return err == nil && beingKilled(string(stat))
 }
 
-func beingKilled(stat string) bool {
+// fieldsOf returns a function that gives the numbers in the text of /proc/PID/stat, or 0.
+func fieldsOf(stat string) func(number int) uint64 {
 	// The command's name comes before the state, and may hold anything.
 	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-	field := func(number int) uint64 {
+	return func(number int) uint64 {
 		if number-stateField >= len(fields) {
 			return 0
 		}
 		n, _ := strconv.ParseUint(fields[number-stateField], 10, 64)
 		return n
 	}
+}
+
+// Is32Bit reports whether a thread is known to belong to a 32-bit program, by where its stack is.
+func Is32Bit(tid int) bool {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", tid))
+	stack := fieldsOf(string(stat))(stackField)
+	return stack != 0 && stack <= math.MaxUint32
+}
+
+func beingKilled(stat string) bool {
+	field := fieldsOf(stat)
 	if field(flagsField)&exitingFlag != 0 {
 		return syscall.WaitStatus(field(exitCodeField)).Signaled()
 	}

@@ -1,12 +1,16 @@
 package process
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Using names the processes, of those that this one may inspect, that keep something at
@@ -42,4 +46,20 @@ func uses(process, dir string) bool {
 	}
 	mappings, _ := os.ReadFile(process + "/maps")
 	return strings.Contains(string(mappings), " "+dir+"/")
+}
+
+// MayWorkIn reports whether a directory could be some process's working or root directory. It sends its filesystem no request.
+func MayWorkIn(device string, inode uint64) bool {
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, process := range processes {
+		for _, link := range []string{"/cwd", "/root"} {
+			var dir unix.Statx_t
+			err := unix.Statx(unix.AT_FDCWD, process+link, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &dir)
+			hidden := errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0
+			if hidden || err == nil && dir.Ino == inode && fmt.Sprint(dir.Dev_major, ":", dir.Dev_minor) == device {
+				return true
+			}
+		}
+	}
+	return false
 }

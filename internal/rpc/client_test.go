@@ -86,7 +86,7 @@ func TestAnAbandonedAttemptKeepsItsBuffers(t *testing.T) {
 	inBubble(t, Config{}, func(t *testing.T, server *fakeServer, client *Client) {
 		ctx, cancel := context.WithCancel(t.Context())
 		freed, late := make(chan int, 1), make(chan uint32, 1)
-		into := buf.GetCounted(1, func(size int) { freed <- size })
+		into, _ := buf.TryGet(1, func(size int) { freed <- size })
 		outcome := start(ctx, client, &Call{Into: into, Late: func(reply *Reply, _ error) { late <- reply.Uint32() }})
 		attempt := <-server.calls
 		cancel()

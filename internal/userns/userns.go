@@ -44,6 +44,9 @@ func parse(text string) (m Map) {
 	return m
 }
 
+// Complete reports whether the namespace has every id, as the first one does.
+func (m Map) Complete() bool { return len(m) == 1 && m[0].Count == 1<<32-1 }
+
 // Outside returns the real id for one of this namespace. An id that is not mapped is returned as it is.
 func (m Map) Outside(id uint32) (outside uint32, mapped bool) {
 	for _, r := range m {

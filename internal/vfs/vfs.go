@@ -26,6 +26,10 @@ type FS interface {
 	Claim() error
 	// Attach sets the kernel to keep in step. It is called once, before any operation.
 	Attach(Kernel)
+	// Reconfigure changes the cache's size and its attribute times. Shorter times hold for what is cached already.
+	Reconfigure(options.Cache)
+	// Path returns a node's path from the top of the mount, or nothing if it has no name or has been forgotten.
+	Path(NodeID) string
 	Counters() *stats.Cache
 	// TransferSize is the size of write that suits the server best.
 	TransferSize() int
@@ -38,7 +42,11 @@ type FS interface {
 	StatFS(ctx context.Context, who *Identity, id NodeID) (space Space, maxName int, err error)
 	Forget(id NodeID, count uint64)
 
-	Lookup(ctx context.Context, who *Identity, name Name) (Entry, error)
+	// Lookup returns what a name stands for. The kernel looks a name up before it creates one, and refuses by itself if
+	// it is found. So the server is asked, in case another client has removed it, unless createsNothing is there to say so.
+	Lookup(ctx context.Context, who *Identity, name Name, createsNothing func() bool) (Entry, error)
+	// Known describes what the kernel may hold under a name: its path from the top of the mount, and its inode number.
+	Known(name Name) (path string, inode uint64, known bool)
 	Make(ctx context.Context, who *Identity, name Name, object NewObject) (Entry, error)
 	Link(ctx context.Context, who *Identity, id NodeID, name Name) (Entry, error)
 	Unlink(ctx context.Context, who *Identity, name Name) error
@@ -46,8 +54,8 @@ type FS interface {
 	Rename(ctx context.Context, who *Identity, from, to Name) error
 
 	Open(ctx context.Context, who *Identity, id NodeID, flags int) (File, error)
-	Create(ctx context.Context, who *Identity, name Name, perm Mode, flags int) (Entry, File, error)
-	CreateUnnamed(ctx context.Context, who *Identity, dir NodeID, perm Mode, flags int) (Entry, File, error)
+	Create(ctx context.Context, who *Identity, name Name, perm, umask Mode, flags int) (Entry, File, error)
+	CreateUnnamed(ctx context.Context, who *Identity, dir NodeID, perm, umask Mode, flags int) (Entry, File, error)
 	OpenDir(ctx context.Context, who *Identity, id NodeID) (Dir, error)
 
 	GetXattr(ctx context.Context, who *Identity, id NodeID, name string) ([]byte, error)

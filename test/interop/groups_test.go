@@ -63,6 +63,10 @@ func TestInteropManyGroups(t *testing.T) {
 			rig.WantText(t, result.Stderr, groupAdvice...)
 			rig.WantText(t, asMember(t, `"$0" doctor $1 -o $2`, rig.Binary, export.Source, export.Options).Succeed(t), groupAdvice...)
 		})
+		t.Run("a source below such directories", func(t *testing.T) {
+			export, _ := fresh(t)
+			asMember(t, `"$0" mount $1/a/moved mnt -o $2; trap '"$0" unmount mnt' EXIT; touch mnt/f`, rig.Binary, export.Source, export.Options).Succeed(t)
+		})
 		t.Run("after newgrp", func(t *testing.T) {
 			export, _ := fresh(t)
 			const session = `"$0" mount $1 mnt -o $2; trap '"$0" unmount mnt' EXIT; ls mnt; sg nogroup -c 'ls mnt' 2>&1 || true`

@@ -130,10 +130,12 @@ func (t *Table) takeTurn(ctx context.Context, era *session.Era, handle nfs.Handl
 		t.unpin(u.file)
 		return err
 	}
-	if err = work(u); !u.handedOver {
-		u.finish()
-	}
-	return err
+	defer func() {
+		if !u.handedOver {
+			u.finish()
+		}
+	}()
+	return work(u)
 }
 
 // finish needs t.mu.
@@ -145,15 +147,17 @@ func (u *turn) finish() {
 // call sends a compound, and has record note the outcome, even if the caller has gone by then.
 // A turn's work holds t.mu, as does record. call lets go of it while it waits.
 func (u *turn) call(c *wire.Compound, record func(outcome error, abandoned bool)) error {
-	u.mu.Unlock()
-	err := u.era.Call(u.ctx, c, func(outcome error) {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		record(outcome, true)
-		u.schedule(u.file)
-		u.finish()
-	})
-	u.mu.Lock()
+	err := func() error {
+		u.mu.Unlock()
+		defer u.mu.Lock()
+		return u.era.Call(u.ctx, c, func(outcome error) {
+			u.mu.Lock()
+			defer u.mu.Unlock()
+			record(outcome, true)
+			u.schedule(u.file)
+			u.finish()
+		})
+	}()
 	if u.handedOver = errors.Is(err, session.ErrPending); !u.handedOver {
 		record(err, false)
 	}

@@ -68,7 +68,7 @@ func (c *Compound) Create(name string, object nfs.NewObject, out *ChangeInfo) {
 		e.Uint32(object.Device.Minor)
 	}
 	e.String(name)
-	Set(nfs.SetAttr{Mode: &object.Mode}, nil).encode(e)
+	setNewMode(object.Mode, object.Umask).encode(e)
 }
 
 // Link gives the saved object a name in the current directory.

@@ -101,7 +101,8 @@ type OpenArgs struct {
 // Creation is a file to make in the current directory, under a name that must be free.
 type Creation struct {
 	Name string
-	Mode nfs.Mode
+	// Umask must be 0 for a server that lacks AttrModeUmask.
+	Mode, Umask nfs.Mode
 	// Verifier, if not 0, lets even a restarted server tell a repeat from a rival. It may end up in the file's times.
 	Verifier nfs.Verifier
 }
@@ -149,7 +150,7 @@ func (c *Creation) encode(e *xdr.Encoder) {
 		e.Uint32(createExclusive)
 		e.Uint64(uint64(c.Verifier))
 	}
-	Set(nfs.SetAttr{Mode: &c.Mode}, nil).encode(e)
+	setNewMode(c.Mode, c.Umask).encode(e)
 	e.Uint32(uint32(claimName))
 	e.String(c.Name)
 }

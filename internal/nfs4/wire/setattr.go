@@ -39,6 +39,17 @@ func Set(change nfs.SetAttr, owners *idmap.Map) *Settings {
 	return s
 }
 
+// setNewMode sends a umask apart from the mode, for the server to ignore where there is a default ACL (RFC 8275 §3).
+func setNewMode(mode, umask nfs.Mode) *Settings {
+	if umask == 0 {
+		return Set(nfs.SetAttr{Mode: &mode}, nil)
+	}
+	s := &Settings{}
+	s.add(AttrModeUmask).Uint32(uint32(mode))
+	s.values.Uint32(uint32(umask))
+	return s
+}
+
 // SetACL takes an ACL that is in XDR already.
 func SetACL(acl []byte) *Settings {
 	s := &Settings{}

@@ -1,0 +1,52 @@
+package cache
+
+import (
+	"errors"
+	"syscall"
+	"time"
+
+	"rdmafs/internal/nfs"
+	"rdmafs/internal/vfs"
+)
+
+// Only a regular file gets a hidden name: the kernel does not say when it opens a FIFO, a device or an O_PATH descriptor.
+// So anything else that has been removed lives on here, as it was last seen, until the kernel forgets it.
+
+// outlivesName reports whether err only says that n is gone from the server, while a program may still be using it.
+func (fs *filesystem) outlivesName(n *node, err error) bool {
+	if !errors.Is(err, syscall.ESTALE) {
+		return false
+	}
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	// What a FIFO or a device does is all on this machine, so it does not matter who removed it.
+	return n.removedHere && n.content == nil || n.kind == nfs.FIFO || n.kind == nfs.CharDevice || n.kind == nfs.BlockDevice
+}
+
+// lastAttributes returns those of a node that has outlived its name, after a change that nobody else can see.
+func (fs *filesystem) lastAttributes(n *node, change nfs.SetAttr) vfs.Stat {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if change.Mode != nil {
+		n.attr.Mode = *change.Mode
+	}
+	if change.UID != nil {
+		n.attr.UID = *change.UID
+	}
+	if change.GID != nil {
+		n.attr.GID = *change.GID
+	}
+	setTime(&n.attr.Atime, change.Atime)
+	setTime(&n.attr.Mtime, change.Mtime)
+	stat := fs.stat(n, fs.now())
+	stat.Links = 0
+	return stat
+}
+
+func setTime(field *nfs.Time, to *nfs.SetTime) {
+	if now := time.Now(); to != nil && to.Now {
+		*field = nfs.Time{Seconds: now.Unix(), Nanoseconds: uint32(now.Nanosecond())}
+	} else if to != nil {
+		*field = to.Time
+	}
+}
