@@ -223,3 +223,17 @@ func TestAFileWithoutANameIsNotOpened(t *testing.T) {
 		}
 	})
 }
+
+func TestCookiesThatEqualTheOffsetsOfTheDots(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, fs := mountFake(t, 1, "")
+		server.pages = func(at nfs.Position) (nfs.Page, error) {
+			next := max(at.Cookie+1, afterDot)
+			return onePage(next, next > afterDotDot), nil
+		}
+		names, err := list(t, fs)
+		if want := []string{".", "..", fmt.Sprint(afterDot), fmt.Sprint(afterDotDot), fmt.Sprint(afterDotDot + 1)}; err != nil || !cmp.Equal(names, want) {
+			t.Fatal(names, err)
+		}
+	})
+}

@@ -209,3 +209,8 @@ func TestManyThreadsShareTwoCredits(t *testing.T) {
 	}
 	threads.Wait()
 }
+
+func TestKilledChanges(t *testing.T) {
+	server := rig.Serve(t)
+	fscases.KillDuringChanges(t, server.Export, server.Port, 0)
+}

@@ -24,6 +24,9 @@ var extraCases = []testCase{
 		rig.Shell(p, p.b(""), "cmp f copy; test $(stat -c %s reserved) = 100000")
 		_, err := unix.Getxattr(p.a("f"), "security.selinux", nil)
 		rig.WantError(p, err, syscall.EOPNOTSUPP)
+		size, err := unix.Listxattr(p.a("f"), make([]byte, 100))
+		p.must(err)
+		rig.Want(p, "the size of the list of extended attributes", size, 0)
 	}},
 	{"extended attributes", Xattrs, func(p pair) {
 		rig.WriteFile(p, p.a("f"), "")

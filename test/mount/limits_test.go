@@ -1,0 +1,60 @@
+package mount
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"rdmafs/internal/rig"
+)
+
+func TestWritersWaitUnderALimitOnMemory(t *testing.T) {
+	shipped := filepath.Join(t.TempDir(), "rdmafs") // The race detector takes terabytes of addresses.
+	rig.Must(t, rig.Build(shipped, false))
+	for _, limit := range []string{"-v 1000000", "-d 250000"} {
+		server, m := rig.Serve(t), rig.NewMountPoint(t)
+		said := rig.Exec(t, "sh", "-c", "ulimit "+limit+`; exec "$@"`, "-", shipped, "mount", server.Source, m.Dir, "-o", server.Options)
+		said.Succeed(t)
+		rig.WantText(t, said.Stderr, "cache_size is lowered", "memory")
+		pid := fmt.Sprint(m.Stats(t).PID) // Later, a child would wait for the server as it closed the files.
+		data, files := rig.Noise(1, 1_000_000), make([]*os.File, 300)
+		for i := range files {
+			files[i] = rig.Open(t, m.Path(fmt.Sprint(i)), os.O_WRONLY|os.O_CREATE)
+		}
+		// All at once and with the server stopped, so that each write waits in the daemon if it can.
+		rig.Must(t, server.Process.Process.Signal(syscall.SIGSTOP))
+		var writers sync.WaitGroup
+		for _, file := range files {
+			writers.Go(func() {
+				if _, err := file.Write(data); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		rig.Eventually(t, "the cache is full", func() bool { return t.Failed() || waitingThreads() > len(files)/2 })
+		rig.Must(t, server.Process.Process.Signal(syscall.SIGCONT))
+		writers.Wait()
+		for i, file := range files {
+			rig.Must(t, file.Close())
+			rig.WantFile(t, filepath.Join(server.Dir, fmt.Sprint(i)), data)
+		}
+		if limits, _ := os.ReadFile("/proc/" + pid + "/limits"); strings.Contains(string(limits), " 1048576 ") {
+			t.Errorf("the daemon's limit on its stack was not put back:\n%s", limits)
+		}
+	}
+}
+
+// waitingThreads counts this process's threads that wait for a FUSE daemon.
+func waitingThreads() (n int) {
+	threads, _ := filepath.Glob("/proc/self/task/*/syscall")
+	for _, thread := range threads {
+		if call, _ := os.ReadFile(thread); strings.HasPrefix(string(call), fmt.Sprint(syscall.SYS_WRITE, " ")) {
+			n++
+		}
+	}
+	return n
+}
