@@ -56,9 +56,15 @@ func bytesOf[T any](fields *T) []byte {
 
 func (d *dispatcher) answer(request []byte) {
 	header, room := decode[gofuse.InHeader](request), smallMessage
+	began, read := d.raw.busy.Now(), 0
+	defer func() { d.charge(request, began, read) }()
+	if d.raw.readOnly && changes(opcode(header.Opcode), request) {
+		d.reply(header.Unique, gofuse.EROFS, nil)
+		return
+	}
 	switch opcode(header.Opcode) {
 	case opRead:
-		d.read(decode[gofuse.ReadIn](request))
+		read = d.read(decode[gofuse.ReadIn](request))
 		return
 	case opInterrupt:
 		// go-fuse would ask for it again until the READ ends, and the kernel delivers nothing else meanwhile.
@@ -86,8 +92,8 @@ func (d *dispatcher) answer(request []byte) {
 	}
 }
 
-// read writes to the kernel straight from the cache's buffers.
-func (d *dispatcher) read(in gofuse.ReadIn) {
+// read writes to the kernel straight from the cache's buffers, and returns how much.
+func (d *dispatcher) read(in gofuse.ReadIn) int {
 	d.beginRead(in.Unique)
 	defer d.endRead(in.Unique)
 	if in.Size >= longCopy {
@@ -103,6 +109,7 @@ func (d *dispatcher) read(in gofuse.ReadIn) {
 		data.Release()
 	}()
 	data, status = d.raw.read(&in)
+	return data.Len()
 }
 
 func (d *dispatcher) beginRead(unique uint64) {

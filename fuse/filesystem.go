@@ -10,6 +10,7 @@ import (
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
+	"rdmafs/internal/busy"
 	"rdmafs/internal/mounts"
 	"rdmafs/internal/vfs"
 )
@@ -26,6 +27,11 @@ type filesystem struct {
 
 	files table[vfs.File]
 	dirs  table[*directory]
+
+	busy *busy.Tracker
+	// handed is set if another program has mounted, and readOnly if it is then for the daemon to enforce ro.
+	handed   *handed
+	readOnly bool
 
 	backlog *backlog
 	// probe is set while the mount finds out whether refusalsDetach.
@@ -45,6 +51,7 @@ func newFilesystem(fs vfs.Volume) *filesystem {
 	if settings.AllowOther {
 		f.callers = newCallers()
 	}
+	f.busy = busy.New(func(node uint64) string { return fs.Path(vfs.NodeID(node)) })
 	f.life, f.end = context.WithCancel(context.Background())
 	return f
 }

@@ -22,6 +22,9 @@ func (f *filesystem) handleEntry(header *gofuse.InHeader, out *gofuse.EntryOut, 
 // Lookup never lets the kernel remember an absent name, so that the cache alone says when that ends.
 func (f *filesystem) Lookup(_ <-chan struct{}, header *gofuse.InHeader, name string, out *gofuse.EntryOut) gofuse.Status {
 	return f.handleEntry(header, out, func(r *request) (vfs.Entry, error) {
+		if err := f.handed.intercept(r, name); err != nil {
+			return vfs.Entry{}, err
+		}
 		if probe := f.probe.Load(); probe != nil && probe.name == r.name(name) {
 			return probe.answer()
 		}

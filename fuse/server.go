@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -31,15 +32,29 @@ const (
 
 // Server serves one mount.
 type Server struct {
+	sealed
 	mount mounts.Mount
 	raw   *filesystem
 	done  chan struct{}
+	// stays keeps Unmount from taking the mount out of the tree.
+	stays atomic.Bool
+}
+
+func newServer(volume vfs.Volume) *Server {
+	s := &Server{raw: newFilesystem(volume), done: make(chan struct{})}
+	s.sealed = handoff.Seal(inside{s})
+	return s
 }
 
 // Mount mounts fs on dir, and returns when it is usable. It obeys the options that the client
 // was dialled with. A cache can be mounted once, and the attempt uses it up even if it fails.
+//
+// If dir is /dev/fd/N, it takes over that descriptor of /dev/fuse, which another program has mounted and is to unmount.
 func Mount(fs *cache.FS, dir string) (*Server, error) {
 	volume := handoff.Open(fs)
+	if fd, is := mounts.Descriptor(dir); is {
+		return mountDescriptor(volume, fd, dir)
+	}
 	dir, err := mounts.Canonical(dir)
 	if err == nil {
 		err = volume.Claim()
@@ -51,7 +66,7 @@ func Mount(fs *cache.FS, dir string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{raw: newFilesystem(volume), done: make(chan struct{})}
+	s := newServer(volume)
 	if err = s.serve(device); err == nil {
 		s.mount, err = mounts.Find(dir)
 	}
@@ -80,6 +95,7 @@ func (s *Server) serve(fd int) error {
 	greet()
 	s.raw.fs.Attach(s.raw.kernel)
 	s.raw.readers.relieve()
+	go s.raw.busy.KeepNames(s.raw.life.Done())
 	go func() {
 		<-s.raw.readers.ended
 		s.raw.stop()
@@ -123,11 +139,15 @@ func (s *Server) warmUp() {
 	if !userns.Users().Complete() {
 		_ = unix.Stat(s.mount.Dir, &unix.Stat_t{})
 	}
+	s.tune(s.mount)
+}
+
+func (s *Server) tune(mount mounts.Mount) {
 	if s.raw.fs.Settings.AllowOther {
-		s.raw.probeRefusals(s.mount)
+		s.raw.probeRefusals(mount)
 	}
 	// Only real root may raise the kernel's readahead from 128 KiB.
-	_ = os.WriteFile("/sys/class/bdi/"+s.mount.Device+"/read_ahead_kb", fmt.Append(nil, maxRequest>>10), 0)
+	_ = os.WriteFile("/sys/class/bdi/"+mount.Device+"/read_ahead_kb", fmt.Append(nil, maxRequest>>10), 0)
 }
 
 // Done is closed when the filesystem has been unmounted, by anyone, and its last request has ended.
@@ -140,6 +160,9 @@ func (s *Server) Unmount(ctx context.Context) error {
 	defer s.raw.stop()
 	defer context.AfterFunc(ctx, s.raw.stop)()
 	_ = s.raw.fs.Sync(ctx) // The cache's Close names whatever is lost.
+	if s.stays.Load() {
+		return nil
+	}
 	select {
 	case <-s.done:
 		return nil // Someone else has detached it, and its device number may be another mount's by now.

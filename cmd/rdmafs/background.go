@@ -18,8 +18,8 @@ const (
 	readyDescriptor = 3
 )
 
-// startDaemon returns when the daemon is ready, or with its exit status if it fails.
-func startDaemon(ctx context.Context) error {
+// startDaemon returns when the daemon is ready, or with its exit status if it fails. It inherits files after readyDescriptor.
+func startDaemon(ctx context.Context, files ...*os.File) error {
 	ready, theirs, err := os.Pipe()
 	if err != nil {
 		return err
@@ -31,7 +31,7 @@ func startDaemon(ctx context.Context) error {
 	}
 	daemon := &exec.Cmd{
 		Path: program, Args: os.Args, Env: append(os.Environ(), daemonMark+"=1"),
-		Stderr: os.Stderr, ExtraFiles: []*os.File{theirs},
+		Stderr: os.Stderr, ExtraFiles: append([]*os.File{theirs}, files...),
 	}
 	withholdDescriptors()
 	err = daemon.Start()

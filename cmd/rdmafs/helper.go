@@ -6,7 +6,6 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
-	"rdmafs/internal/daemon"
 	"rdmafs/internal/mounts"
 	"rdmafs/internal/options"
 )
@@ -24,12 +23,15 @@ var helperCommand = command{
 		flags.StringP("types", "t", "", "ignored `TYPE`")
 		namespace := flags.StringP("namespace", "N", "", "refused: run mount under nsenter to use another `NAMESPACE`")
 		return func(ctx context.Context, log *logrus.Logger, operands []string) error {
-			config := daemon.Config{Source: operands[0], Dir: operands[1], Options: list(), Log: log}
+			config := mountConfig(operands, list(), log)
 			if *namespace != "" {
 				return usagef("-N is not supported: run `nsenter --mount=%s mount ...`", *namespace)
 			}
 			if *sloppy {
 				config.Options += ",sloppy"
+			}
+			if asksForRemount(config.Options) {
+				return remount(config, *fake)
 			}
 			if *verbose {
 				config.Options = "loglevel=debug," + config.Options

@@ -39,7 +39,7 @@ type runner func(ctx context.Context, log *logrus.Logger, operands []string) err
 
 func commands() []command {
 	return []command{
-		mountCommand, unmountCommand, serveCommand, statsCommand, topCommand,
+		mountCommand, unmountCommand, listCommand, serveCommand, statsCommand, topCommand,
 		doctorCommand, exportsCommand, completionCommand, manualCommand(),
 	}
 }
@@ -139,7 +139,7 @@ func (c command) run(ctx context.Context, log *logrus.Logger, args []string) err
 		return usagef("%v: see `rdmafs %s --help`", err, c.name)
 	}
 	most := len(strings.Fields(c.operands))
-	if given := flags.NArg(); given > most || given < most-strings.Count(c.operands, "[") {
+	if given := flags.NArg(); given > most || given < most-strings.Count(c.operands, "[") && (given == 0 || !sourceIsOptional(flags)) {
 		return usagef("usage: rdmafs %s %s: see `rdmafs %s --help`", c.name, c.operands, c.name)
 	}
 	return work(ctx, log, flags.Args())

@@ -3,6 +3,9 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -19,14 +22,31 @@ import (
 
 var mountCommand = command{
 	name: "mount", operands: "SOURCE DIR", summary: "Mount an export, and return when DIR is usable.",
-	details: options.WriteHelp,
+	details: func(w io.Writer) {
+		fmt.Fprint(w, "\nDIR may be /dev/fd/N, a descriptor of /dev/fuse that another program has mounted.\n"+
+			"`rdmafs mount DIR -o remount,OPTIONS` changes a live mount.\n")
+		options.WriteHelp(w)
+	},
 	define: func(flags *pflag.FlagSet) runner {
 		list := optionsFlag(flags)
 		foreground := flags.BoolP("foreground", "f", false, "serve the mount in this process, and log to standard error")
 		return func(ctx context.Context, log *logrus.Logger, operands []string) error {
-			return mount(ctx, daemon.Config{Source: operands[0], Dir: operands[1], Options: list(), Log: log}, *foreground)
+			config := mountConfig(operands, list(), log)
+			if asksForRemount(config.Options) {
+				return remount(config, false)
+			}
+			return mount(ctx, config, *foreground)
 		}
 	},
+}
+
+// mountConfig takes SOURCE DIR, or the DIR alone of a remount.
+func mountConfig(operands []string, list string, log *logrus.Logger) daemon.Config {
+	config := daemon.Config{Dir: operands[len(operands)-1], Options: list, Log: log, Standalone: true}
+	if len(operands) > 1 {
+		config.Source = operands[0]
+	}
+	return config
 }
 
 // optionsFlag defines -o, and returns a function that gives all its lists as one.
@@ -58,11 +78,19 @@ func mount(ctx context.Context, config daemon.Config, foreground bool) error {
 	if err != nil {
 		return err
 	}
-	if !foreground && !isDaemon() {
+	fd, handed := mounts.Descriptor(config.Dir)
+	switch {
+	case !foreground && !isDaemon() && handed:
+		if err := mounts.CheckDescriptor(fd); err != nil {
+			return err
+		}
+		return startDaemon(ctx, os.NewFile(uintptr(fd), config.Dir))
+	case !foreground && !isDaemon():
 		return startDaemon(ctx)
+	case !foreground && handed:
+		config.Dir = mounts.DescriptorPath(readyDescriptor + 1)
 	}
-	log := config.Log
-	log.SetLevel(settings.Daemon.LogLevel)
+	config.Log.SetLevel(settings.Daemon.LogLevel)
 	if config.Dir, err = checkMount(config, settings); err != nil {
 		return err
 	}
@@ -70,6 +98,20 @@ func mount(ctx context.Context, config daemon.Config, foreground bool) error {
 	if err != nil {
 		return err
 	}
+	dismissWatcher := func() {}
+	if settings.Daemon.AutoUnmount && !handed {
+		if dismissWatcher, err = startWatcher(config.Dir); err != nil {
+			return err
+		}
+	}
+	err = serveMount(ctx, config, settings, logFile, foreground)
+	dismissWatcher() // Not deferred, since a panic is what it is there for.
+	return err
+}
+
+// serveMount tries until the server is reached or retry= has run out, and returns when the mount has ended.
+func serveMount(ctx context.Context, config daemon.Config, settings *options.Mount, logFile *os.File, foreground bool) error {
+	log := config.Log
 	letCallerGo := sync.OnceFunc(func() {
 		redirectLog(log, settings.Daemon, logFile, !foreground)
 		if !foreground {
@@ -104,8 +146,12 @@ func mount(ctx context.Context, config daemon.Config, foreground bool) error {
 
 // checkMount finds what would fail on this machine, and returns the mount point's absolute path.
 func checkMount(config daemon.Config, settings *options.Mount) (string, error) {
-	for _, name := range settings.Ignored {
-		config.Log.Warnf("ignoring the unknown option %q", name)
+	warnOfIgnored(config.Log, settings)
+	if fd, handed := mounts.Descriptor(config.Dir); handed {
+		if names := settings.ForTheMounter(); len(names) > 0 {
+			config.Log.Warnf("ignoring %s: with a descriptor, that is up to the program that mounted", strings.Join(names, ", "))
+		}
+		return config.Dir, mounts.CheckDescriptor(fd)
 	}
 	if err := mounts.CheckMountPoint(config.Dir); err != nil {
 		return "", err
@@ -114,4 +160,10 @@ func checkMount(config daemon.Config, settings *options.Mount) (string, error) {
 		return "", err
 	}
 	return mounts.Canonical(config.Dir)
+}
+
+func warnOfIgnored(log *logrus.Logger, settings *options.Mount) {
+	for _, name := range settings.Ignored {
+		log.Warnf("ignoring the unknown option %q", name)
+	}
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"rdmafs/internal/control"
-	"rdmafs/internal/mounts"
 )
 
 var statsCommand = command{
@@ -23,11 +22,11 @@ var statsCommand = command{
 			if *asJSON && (*asPrometheus || *asMountstats) || *asPrometheus && *asMountstats {
 				return usagef("give only one of --json, --prometheus and --mountstats")
 			}
-			mount, err := mounts.Holding(operands[0])
+			mount, err := control.Holding(operands[0])
 			if err != nil {
 				return err
 			}
-			report, err := control.Report(mount)
+			report, err := control.Report(mount.Mount)
 			if err != nil {
 				return err
 			}
@@ -37,9 +36,7 @@ var statsCommand = command{
 			report.Escape(printable)
 			switch {
 			case *asJSON:
-				encoder := json.NewEncoder(os.Stdout)
-				encoder.SetIndent("", "  ")
-				return encoder.Encode(report)
+				return printJSON(report)
 			case *asPrometheus:
 				return report.WritePrometheus(os.Stdout)
 			default:
@@ -47,4 +44,10 @@ var statsCommand = command{
 			}
 		}
 	},
+}
+
+func printJSON(value any) error {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
 }

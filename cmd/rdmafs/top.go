@@ -33,7 +33,7 @@ var topCommand = command{
 			if flags.Changed("count") && *count < 1 {
 				return usagef("--count takes 1 or more, not %d", *count)
 			}
-			mount, err := mounts.Holding(operands[0])
+			mount, err := control.Holding(operands[0])
 			if err != nil {
 				return err
 			}
@@ -53,13 +53,13 @@ var topCommand = command{
 }
 
 // follow fetches the reports of one daemon. A later mount can have the same directory, device and socket.
-func follow(mount mounts.Mount) top.Fetch {
+func follow(mount control.Entry) top.Fetch {
 	unmounted := fmt.Errorf("%s %w", mount.Dir, errUnmounted)
 	var started time.Time
 	return func() (*stats.Report, error) {
-		report, err := control.Report(mount)
+		report, err := control.Report(mount.Mount)
 		if err != nil {
-			if now, _ := mounts.Find(mount.Dir); now != mount {
+			if isGone(mount) {
 				return nil, unmounted
 			} else if errors.Is(err, control.ErrUnresponsive) {
 				return nil, top.Silence{Cause: err}
@@ -74,4 +74,14 @@ func follow(mount mounts.Mount) top.Fetch {
 		report.Escape(printable)
 		return report, nil
 	}
+}
+
+// isGone tells a mount that has ended from one whose daemon has died, which leaves it and its socket behind.
+func isGone(mount control.Entry) bool {
+	if mount.Kind != control.Ordinary {
+		_, err := os.Lstat(mount.Socket)
+		return err != nil
+	}
+	now, _ := mounts.Find(mount.Dir)
+	return now.Device != mount.Device
 }

@@ -26,11 +26,17 @@ var unmountCommand = command{
 	define: func(flags *pflag.FlagSet) runner {
 		force := flags.BoolP("force", "f", false, "unmount even if busy, and drop the data that the server does not take within two seconds")
 		return func(ctx context.Context, log *logrus.Logger, operands []string) error {
-			mount, err := mounts.Find(operands[0])
+			if isWatcher() {
+				return watch(operands[0])
+			}
+			entry, err := control.Find(operands[0])
 			if err != nil {
 				return err
 			}
-			u := unmounter{mount: mount, log: log, started: time.Now(), nextShown: time.Now().Add(time.Second)}
+			u := unmounter{mount: entry.Mount, log: log, started: time.Now(), nextShown: time.Now().Add(time.Second)}
+			if entry.Kind != control.Ordinary {
+				return u.fromOutside(ctx, entry, *force)
+			}
 			if *force {
 				return u.force(ctx)
 			}
@@ -60,6 +66,7 @@ func (u *unmounter) orderly(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	recent := u.recentUsers()
 	ending, err := control.Await(u.mount)
 	if err != nil {
 		return err
@@ -74,6 +81,9 @@ func (u *unmounter) orderly(ctx context.Context) error {
 	if exists() {
 		u.sayWhatRemains(flushed.PID, u.mount.Places())
 		return nil
+	}
+	if len(recent) > 0 {
+		u.log.Warnf("the mount was used by %s, still running: whatever is written under %s from now on does not reach the server", listSome(recent), u.mount.Dir)
 	}
 	return u.awaitEnd(ctx, ending)
 }

@@ -5,10 +5,14 @@ import (
 	"runtime"
 	"runtime/debug"
 	"time"
+
+	"rdmafs/internal/daemon"
 )
 
 // stamp is what packaging/describe prints. The Makefile sets it.
 var stamp string
+
+func init() { daemon.Build = thisBuild().String() }
 
 // build says which source this program came from. Without git or the Makefile, the commit is "unknown".
 type build struct {

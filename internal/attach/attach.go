@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -47,6 +48,8 @@ type Target struct {
 	initiator *gss.Initiator
 	// mountHost is where the MOUNT service runs, or nil if that is on the server.
 	mountHost *host
+	// timeouts holds those of the latest remount, if any.
+	timeouts atomic.Pointer[rpc.Timeouts]
 }
 
 // ErrUnreachable is wrapped by the failures that may pass by themselves.
@@ -236,7 +239,7 @@ func (t *Target) clientConfig(counters *stats.Client) rpc.Config {
 	return rpc.Config{
 		Server: t.Host, Probe: nfsProbe, Flavor: rpc.AuthSys, Self: userns.Self(),
 		FirstConnect: t.slowServerWait(), Timeout: t.Settings.Timeout, Retransmits: t.Settings.Retransmits, GiveUp: t.Settings.GiveUp,
-		Stats: counters, Log: t.Log,
+		Revised: &t.timeouts, Stats: counters, Log: t.Log,
 	}
 }
 

@@ -2,12 +2,14 @@ package attach
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"github.com/sirupsen/logrus"
 
 	"rdmafs/internal/nfs/groups"
 	"rdmafs/internal/options"
+	"rdmafs/internal/rpc"
 	"rdmafs/internal/stats"
 	"rdmafs/internal/userns"
 )
@@ -19,7 +21,8 @@ type Dialled struct {
 	Options *options.Mount
 	Log     *logrus.Logger
 
-	use atomic.Uint32
+	use    atomic.Uint32
+	target *Target
 }
 
 // Use is a way to use an export. They do not mix: a server does not recall
@@ -43,6 +46,9 @@ func Dial(ctx context.Context, source, mountOptions string, log *logrus.Logger) 
 	if err != nil {
 		return nil, err
 	}
+	if parsed.Daemon.Remount {
+		return nil, errors.New("option remount is only for a mount that exists: drop it, or run `rdmafs mount DIR -o remount,OPTIONS`")
+	}
 	target, err := NewTarget(source, parsed.Server, log)
 	if err != nil {
 		return nil, err
@@ -54,7 +60,12 @@ func Dial(ctx context.Context, source, mountOptions string, log *logrus.Logger) 
 	if export.SendsGroups() {
 		export.Ops = groups.Wrap(export.Ops, userns.Self(), target.Log)
 	}
-	return &Dialled{Export: export, Source: target.String(), Options: parsed, Log: target.Log}, nil
+	return &Dialled{Export: export, Source: target.String(), Options: parsed, Log: target.Log, target: target}, nil
+}
+
+// SetTimeouts changes timeo and retrans for the waits that begin from now on.
+func (d *Dialled) SetTimeouts(settings options.Server) {
+	d.target.timeouts.Store(&rpc.Timeouts{Timeout: settings.Timeout, Retransmits: settings.Retransmits})
 }
 
 // Report returns the export's state and its live counters.

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"syscall"
 	"time"
 
 	"rdmafs/internal/mounts"
@@ -27,25 +29,53 @@ type Answer struct {
 	dir     string
 	conn    net.Conn
 	decoder *json.Decoder
+	timeout time.Duration
+	// pid is the daemon's, as this process numbers it, or 0 if it is out of sight.
+	pid int
 }
 
-func ask(mount mounts.Mount, what verb) (*Answer, error) {
+func dial(mount mounts.Mount) (net.Conn, error) {
+	if mount.Socket != "" {
+		conn, err := net.DialTimeout("unix", mount.Socket, clientTimeout)
+		if err != nil {
+			return nil, fmt.Errorf("%s %w any more: `rdmafs list` shows the mounts that are left", mount.Dir, ErrNoDaemon)
+		}
+		return conn, nil
+	}
 	for _, dir := range rundir.Of(mount.Owner) {
 		conn, err := net.DialTimeout("unix", socketPath(dir, mount), clientTimeout)
 		if errors.Is(err, fs.ErrPermission) {
 			return nil, fmt.Errorf("%s belongs to user %d: run this as that user or as root", mount.Dir, mount.Owner)
+		} else if err == nil {
+			return conn, nil
 		}
-		if err != nil {
-			continue
-		}
-		_ = json.NewEncoder(conn).Encode(what) // A failure shows as the lack of an answer.
-		return &Answer{dir: mount.Dir, conn: conn, decoder: json.NewDecoder(conn)}, nil
 	}
 	return nil, fmt.Errorf("%s %w: clear it with `rdmafs unmount %s`", mount.Dir, ErrNoDaemon, mount.Dir)
 }
 
+func ask(mount mounts.Mount, what verb) (*Answer, error) {
+	conn, err := dial(mount)
+	if err != nil {
+		return nil, err
+	}
+	_ = json.NewEncoder(conn).Encode(what) // A failure shows as the lack of an answer.
+	return &Answer{dir: mount.Dir, conn: conn, decoder: json.NewDecoder(conn), timeout: clientTimeout, pid: peer(conn)}, nil
+}
+
+// peer asks the kernel, since a daemon in a container knows itself by another number.
+func peer(conn net.Conn) (pid int) {
+	if raw, err := conn.(syscall.Conn).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if who, err := syscall.GetsockoptUcred(int(fd), syscall.SOL_SOCKET, syscall.SO_PEERCRED); err == nil {
+				pid = int(who.Pid)
+			}
+		})
+	}
+	return pid
+}
+
 func next[T Progress | stats.Report](a *Answer) (*T, error) {
-	_ = a.conn.SetDeadline(time.Now().Add(clientTimeout))
+	_ = a.conn.SetDeadline(time.Now().Add(a.timeout))
 	var value T
 	if err := a.decoder.Decode(&value); errors.Is(err, os.ErrDeadlineExceeded) {
 		return nil, fmt.Errorf("%s %w: see whether it is stopped, or run `rdmafs unmount --force %s`", a.dir, ErrUnresponsive, a.dir)
@@ -65,12 +95,46 @@ func Report(mount mounts.Mount) (*stats.Report, error) {
 		return nil, err
 	}
 	defer answer.Close()
-	counters, err := next[stats.Report](answer)
+	counters, err := answer.report()
 	if err == nil {
 		counters.MountPoint = mount.Dir // The daemon knows only its first, which may be gone.
 	}
 	return counters, err
 }
+
+func (a *Answer) report() (*stats.Report, error) {
+	counters, err := next[stats.Report](a)
+	if err == nil {
+		counters.PID = cmp.Or(a.pid, counters.PID)
+	}
+	return counters, err
+}
+
+// Remount asks the daemon to change its options.
+func Remount(mount mounts.Mount, options string) error {
+	if counters, err := Report(mount); err != nil {
+		return err
+	} else if counters.Build == "" {
+		return fmt.Errorf("the daemon of %s is of a release that cannot remount: unmount and mount again", mount.Dir)
+	}
+	answer, err := ask(mount, remount)
+	if err != nil {
+		return err
+	}
+	defer answer.Close()
+	_ = json.NewEncoder(answer.conn).Encode(options)
+	outcome, err := next[Progress](answer)
+	if err == nil && outcome.Error != "" {
+		return errors.New(outcome.Error)
+	}
+	return err
+}
+
+// Leave asks the daemon to end a mount that this process cannot detach.
+func Leave(mount mounts.Mount) (*Answer, error) { return ask(mount, leave) }
+
+// Evict is Leave without waiting for the server.
+func Evict(mount mounts.Mount) (*Answer, error) { return ask(mount, evict) }
 
 // Flush asks the daemon to write what it holds.
 func Flush(mount mounts.Mount) (*Answer, error) { return ask(mount, flush) }
@@ -96,8 +160,11 @@ func Abandon(mount mounts.Mount) (*Answer, error) { return ask(mount, abandon) }
 func (a *Answer) Follow(ctx context.Context, show func(*Progress)) (*Progress, error) {
 	for ctx.Err() == nil {
 		progress, err := next[Progress](a)
-		if err != nil || progress.Done {
-			return progress, err
+		if err != nil {
+			return nil, err
+		}
+		if progress.PID = a.pid; progress.Done {
+			return progress, nil
 		}
 		show(progress)
 	}

@@ -1,12 +1,16 @@
 package control
 
 import (
+	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"rdmafs/internal/mounts"
@@ -18,7 +22,7 @@ const (
 	// clientTimeout bounds the wait for a client to ask, or to take an answer.
 	clientTimeout = 5 * time.Second
 	maxClients    = 64
-	maxRequest    = 64
+	maxRequest    = 64 << 10
 )
 
 // Listener answers on a mount's socket.
@@ -29,13 +33,17 @@ type Listener struct {
 	workers sync.WaitGroup
 }
 
-// Listen makes the socket of a mount that this process serves.
+// Listen makes the socket of a mount that this process serves. The mount has no Device if it was given as a descriptor.
 func Listen(mount mounts.Mount, daemon Daemon) (*Listener, error) {
 	dir, err := rundir.Own()
 	if err != nil {
 		return nil, err
 	}
 	path := socketPath(dir, mount)
+	if mount.Device == "" {
+		sweep(dir)
+		path = filepath.Join(dir, handedPrefix+rand.Text()[:12]+socketSuffix)
+	}
 	_ = os.Remove(path) // The device number is ours now, so this is a dead or a draining daemon's.
 	socket, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
 	if err != nil {
@@ -46,6 +54,21 @@ func Listen(mount mounts.Mount, daemon Daemon) (*Listener, error) {
 	l.file, _ = os.Stat(path)
 	l.workers.Go(l.accept)
 	return l, nil
+}
+
+// sweep removes the randomly named sockets of daemons that were killed. A new one may not be listening yet.
+func sweep(dir string) {
+	paths, _ := filepath.Glob(filepath.Join(dir, handedPrefix+"*"+socketSuffix))
+	for _, path := range paths {
+		if info, err := os.Lstat(path); err != nil || time.Since(info.ModTime()) < time.Minute {
+			continue
+		}
+		if conn, err := net.DialTimeout("unix", path, clientTimeout); err == nil {
+			_ = conn.Close()
+		} else if errors.Is(err, syscall.ECONNREFUSED) {
+			_ = os.Remove(path)
+		}
+	}
 }
 
 // Close removes the socket, and waits for the clients to get their answers. The daemon must have finished.
@@ -82,7 +105,8 @@ func (l *Listener) accept() {
 func (l *Listener) answer(conn net.Conn) {
 	_ = conn.SetDeadline(time.Now().Add(clientTimeout))
 	var asked verb
-	if json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&asked) != nil {
+	request := json.NewDecoder(io.LimitReader(conn, maxRequest))
+	if request.Decode(&asked) != nil {
 		return
 	}
 	switch asked {
@@ -90,6 +114,19 @@ func (l *Listener) answer(conn net.Conn) {
 		_ = json.NewEncoder(conn).Encode(l.daemon.Report())
 	case flush:
 		l.follow(conn, l.daemon.Flush(), func() error { return nil })
+	case remount:
+		var options string
+		err, outcome := request.Decode(&options), Progress{Done: true}
+		if err == nil {
+			err = l.daemon.Remount(options)
+		}
+		if err != nil {
+			outcome.Error = err.Error()
+		}
+		_ = json.NewEncoder(conn).Encode(outcome)
+	case leave, evict:
+		l.daemon.Leave(asked == evict)
+		l.follow(conn, l.daemon.Finished(), l.daemon.Outcome)
 	case abandon:
 		l.daemon.Abandon()
 		fallthrough

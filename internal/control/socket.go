@@ -19,6 +19,11 @@ const (
 	flush   verb = "flush"
 	await   verb = "await"
 	abandon verb = "abandon"
+	// leave and evict end a mount that the client cannot detach. evict does not wait for the server.
+	leave verb = "leave"
+	evict verb = "evict"
+	// remount is followed by a list of options, on a line of its own.
+	remount verb = "remount"
 )
 
 // Progress is how far the daemon is with writing what it holds.
@@ -38,11 +43,21 @@ type Daemon interface {
 	Flush() <-chan struct{}
 	// Abandon unmounts without waiting for the server.
 	Abandon()
+	// Leave ends the mount for someone outside its namespace. With force it does not wait for the server.
+	Leave(force bool)
+	// Remount changes the options that can change, or none if it returns an error.
+	Remount(options string) error
 	// Finished is closed when the mount is gone and its data is safe or lost. Outcome then says which.
 	Finished() <-chan struct{}
 	Outcome() error
 }
 
+// A socket is named for its mount's device, or at random after handedPrefix if the daemon was given only a descriptor.
+const (
+	socketSuffix = ".sock"
+	handedPrefix = "fd-"
+)
+
 func socketPath(dir string, mount mounts.Mount) string {
-	return filepath.Join(dir, mount.Device+".sock")
+	return filepath.Join(dir, mount.Device+socketSuffix)
 }

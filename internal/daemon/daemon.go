@@ -27,10 +27,16 @@ import (
 // LastChance is how long a forced unmount still tries to write.
 const LastChance = 2 * time.Second
 
+// Build names this program's build in reports. Package main sets it.
+var Build string
+
 // Config is what to mount where.
 type Config struct {
 	Source, Dir, Options string
 	Log                  *logrus.Logger
+	// Standalone says that the mount is no job's: it is asked for and unmounted by itself. A signal then bars the
+	// directory beneath, and `rdmafs unmount` from another namespace detaches it instead of leaving it to fail requests.
+	Standalone bool
 }
 
 // Daemon serves one mount.
@@ -38,6 +44,12 @@ type Daemon struct {
 	log     *logrus.Logger
 	mount   mounts.Mount
 	started time.Time
+	// handed says that the mount was given as a descriptor, and so is not in mount.
+	handed, standalone bool
+	beneath            *mounts.Beneath
+
+	remounting sync.Mutex
+	options    string
 
 	client *nfsclient.Client
 	fs     vfs.FS
@@ -47,8 +59,11 @@ type Daemon struct {
 	// forced ends with Abandon, and patience a little later, when the server is no longer waited for.
 	forced, patience context.Context
 	force, giveUp    context.CancelFunc
-	finished         chan struct{}
-	outcome          error
+	// left ends with Leave.
+	left     context.Context
+	leave    context.CancelFunc
+	finished chan struct{}
+	outcome  error
 }
 
 // Start returns when the mount is usable. If it fails, nothing is left mounted.
@@ -60,12 +75,16 @@ func Start(ctx context.Context, config Config) (*Daemon, error) {
 		return nil, err
 	}
 	d := &Daemon{log: config.Log, started: time.Now(), client: client, finished: make(chan struct{})}
+	_, d.handed = mounts.Descriptor(config.Dir)
+	d.options, d.standalone = config.Options, config.Standalone
+	d.left, d.leave = context.WithCancel(context.Background())
 	d.forced, d.force = context.WithCancel(context.Background())
 	d.patience, d.giveUp = context.WithCancel(context.Background())
 	if err := d.attach(ctx, config); err != nil {
 		if d.server != nil {
 			_ = d.server.Unmount(ctx)
 		}
+		d.beneath.Close()
 		_ = client.Close(ctx)
 		return nil, err
 	}
@@ -82,7 +101,7 @@ var leaveProcessors = sync.OnceFunc(func() {
 
 func (d *Daemon) attach(ctx context.Context, config Config) error {
 	// Reaching the server can take long enough for something else to be mounted there.
-	release, err := mounts.Reserve(ctx, config.Dir)
+	release, err := d.takeMountPoint(ctx, config)
 	if err != nil {
 		return err
 	}
@@ -95,8 +114,8 @@ func (d *Daemon) attach(ctx context.Context, config Config) error {
 	if d.server, err = fuse.Mount(fs, config.Dir); err != nil {
 		return err
 	}
-	if d.mount, err = mounts.Find(config.Dir); err != nil {
-		return err
+	if !d.handed {
+		d.mount = handoff.Open(d.server).Mount()
 	}
 	d.socket, err = control.Listen(d.mount, d)
 	return err
@@ -111,8 +130,11 @@ func (d *Daemon) Run(ctx context.Context) error {
 	select {
 	case <-d.server.Done():
 	case <-ctx.Done():
+		d.barMountPoint()
 	case <-d.forced.Done():
+	case <-d.left.Done():
 	}
+	d.beneath.Close()
 	go d.losePatience(ctx)
 
 	if err := d.server.Unmount(d.patience); err != nil {
@@ -153,17 +175,33 @@ func (d *Daemon) losePatience(firstSignal context.Context) {
 	case <-firstSignal.Done():
 	case <-d.forced.Done():
 	}
-	again, stop := signal.NotifyContext(d.forced, syscall.SIGINT, syscall.SIGTERM)
-	defer stop()
-	<-again.Done()
+	signals, further := make(chan os.Signal, 1), 1
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	defer signal.Stop(signals)
+	if d.handed {
+		further++ // After the scheduler's signal to the whole job, the container's runtime sends its own.
+	}
+	for range further {
+		select {
+		case <-signals:
+		case <-d.forced.Done():
+		}
+	}
 	time.AfterFunc(LastChance, d.giveUp)
 }
 
 // Report implements control.Daemon.
 func (d *Daemon) Report() *stats.Report {
 	report := handoff.Open(d.client).Report()
-	report.MountPoint, report.PID, report.Started, report.Cache = d.mount.Dir, os.Getpid(), d.started, d.fs.Counters()
-	report.Process = stats.OwnProcess()
+	server := handoff.Open(d.server)
+	mount := server.Mount()
+	report.MountPoint, report.PID, report.Started, report.Cache = mount.Dir, os.Getpid(), d.started, d.fs.Counters()
+	report.Build, report.Process, report.Busiest = Build, stats.OwnProcess(), server.Busiest()
+	select {
+	case <-d.server.Done(): // The number may be another filesystem's by now.
+	default:
+		report.Device = mount.Device
+	}
 	return report
 }
 
@@ -181,6 +219,17 @@ func (d *Daemon) Flush() <-chan struct{} {
 
 // Abandon implements control.Daemon.
 func (d *Daemon) Abandon() { d.force() }
+
+// Leave implements control.Daemon.
+func (d *Daemon) Leave(force bool) {
+	if !d.standalone {
+		handoff.Open(d.server).StayInTree()
+	}
+	if force {
+		d.force()
+	}
+	d.leave()
+}
 
 // Finished implements control.Daemon.
 func (d *Daemon) Finished() <-chan struct{} { return d.finished }

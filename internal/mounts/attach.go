@@ -49,10 +49,8 @@ func CheckDevice() error {
 // Attach mounts a FUSE filesystem on dir and returns its device. Where mount(2) is
 // not allowed, as it is to root and in a user namespace, it runs fusermount3.
 func Attach(source, dir string, settings options.Kernel, maxRead int) (device int, err error) {
-	if old, err := Find(dir); err == nil && old.Dead() {
-		if err := Detach(dir, Lazily); err != nil {
-			return -1, err
-		}
+	if err := ClearDead(dir); err != nil {
+		return -1, err
 	}
 	if device, err = openDevice(); err != nil {
 		return -1, err
@@ -85,6 +83,14 @@ func Attach(source, dir string, settings options.Kernel, maxRead int) (device in
 	}
 	escaped := strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(source)
 	return attachByHelper(dir, data+",subtype="+subtype+",fsname="+escaped)
+}
+
+// ClearDead unmounts dir if its daemon has died.
+func ClearDead(dir string) error {
+	if old, err := Find(dir); err == nil && old.Dead() {
+		return Detach(dir, Lazily)
+	}
+	return nil
 }
 
 // Urgency says whether a mount that is in use is detached.

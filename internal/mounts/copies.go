@@ -72,7 +72,7 @@ func eachMount(visit func(entry *mountinfo.Info, pid int)) {
 }
 
 func (m Mount) is(entry *mountinfo.Info) bool {
-	return entry.FSType == fsType && mountOf(entry).Device == m.Device
+	return entry.FSType == m.Type && mountOf(entry).Device == m.Device
 }
 
 // Watch returns a function that reports whether the mount's filesystem still exists. Unlike

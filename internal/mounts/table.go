@@ -26,13 +26,17 @@ const (
 // ErrNotMounted is wrapped when a directory is not an rdmafs mount.
 var ErrNotMounted = errors.New("is not an rdmafs mount")
 
-// Mount is an rdmafs mount in this process's mount table.
+// Mount is an rdmafs mount, in this process's mount table unless it was found by its Socket.
 type Mount struct {
 	Dir, Source string
 	// Device is "major:minor", which no other filesystem has while this one exists.
 	Device string
 	// Owner is the user who mounted it.
 	Owner uint32
+	// Type is not rdmafs's own if another program has mounted.
+	Type string
+	// Socket is where its daemon was found listening. If it is empty, Device and Owner tell.
+	Socket string
 }
 
 // Canonical returns the path of dir as the mount table would show it.
@@ -104,11 +108,11 @@ func entryHolding(canonical string) (*mountinfo.Info, error) {
 }
 
 func notMounted(path string) error {
-	return fmt.Errorf("%s %w: `findmnt -t %s` lists those that are", path, ErrNotMounted, fsType)
+	return fmt.Errorf("%s %w: `rdmafs list` shows those that are", path, ErrNotMounted)
 }
 
 func mountOf(entry *mountinfo.Info) Mount {
-	mount := Mount{Dir: entry.Mountpoint, Source: entry.Source, Device: fmt.Sprintf("%d:%d", entry.Major, entry.Minor)}
+	mount := Mount{Dir: entry.Mountpoint, Source: entry.Source, Type: entry.FSType, Device: fmt.Sprintf("%d:%d", entry.Major, entry.Minor)}
 	for setting := range strings.SplitSeq(entry.VFSOptions, ",") {
 		if number, found := strings.CutPrefix(setting, "user_id="); found {
 			owner, _ := strconv.ParseUint(number, 10, 32)

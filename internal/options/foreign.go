@@ -41,7 +41,6 @@ var Refused = []Foreign{
 	{"xprtsec= cert_serial= privkey_serial=", "RPC over TLS is not supported, and the traffic would go unencrypted: drop the option if that will do"},
 	{"mountproto= mountvers=", "only MOUNT version 3 over TCP is supported: drop the option"},
 	{"context= fscontext= defcontext= rootcontext=", "SELinux labels cannot be set: drop the option, and the mount is labelled as FUSE is"},
-	{"remount", "options cannot be changed on a live mount: unmount and mount again"},
 	{"allow_root", "the kernel cannot admit root alone: use allow_other, under which the server checks each user"},
 	{"umask= kernel_cache auto_cache entry_timeout= attr_timeout= negative_timeout=", "it would override the server's permissions or the cache's consistency: see actimeo, lookupcache and nocto"},
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
 )
 
 // Mount is every setting of a mount, grouped by the layer that obeys it.
@@ -143,6 +144,8 @@ type Daemon struct {
 	// Retry is how long to keep trying a server that cannot be reached. Background does that after mount has returned.
 	Retry      time.Duration
 	Background bool
+	// AutoUnmount has the mount removed if the daemon dies. Remount says that the list is for a live mount.
+	AutoUnmount, Remount bool
 }
 
 // backgroundRetry is the default of retry= with bg: nearly a week, as in nfs(5).
@@ -226,6 +229,23 @@ func (m *Mount) reconcile() error {
 	if m.Daemon.Background && !m.retryGiven {
 		m.Daemon.Retry = backgroundRetry
 	}
+	if m.Daemon.AutoUnmount {
+		m.Kernel.Flags |= syscall.MS_NOSUID | syscall.MS_NODEV // As mount.fuse3(8) has it.
+	}
 	m.Cache.Shared, m.Server.Shared = m.Kernel.AllowOther, m.Kernel.AllowOther
 	return m.Server.checkKerberos()
+}
+
+// ForTheMounter names the options that are set, and that only the program that calls mount(2) can obey.
+func (m *Mount) ForTheMounter() (names []string) {
+	for name, set := range map[string]bool{
+		"noexec": m.Kernel.Flags&unix.MS_NOEXEC != 0, "nosymfollow": m.Kernel.Flags&unix.MS_NOSYMFOLLOW != 0,
+		"default_permissions": m.Kernel.DefaultPermissions, "auto_unmount": m.Daemon.AutoUnmount,
+	} {
+		if set {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }

@@ -172,6 +172,10 @@ var daemonOptions = []Option{
 		text(func(m *Mount) *string { return &m.Daemon.LogFile })),
 	valued("logformat", "text|json", "text", "The form of each log line.",
 		oneOf(func(m *Mount) *bool { return &m.Daemon.LogJSON }, map[string]bool{"text": false, "json": true})),
+	flag("auto_unmount", "", "Remove the mount if its daemon dies, so that the directory does not answer ENOTCONN. It implies nosuid and nodev.",
+		when("auto_unmount", func(m *Mount) *bool { return &m.Daemon.AutoUnmount })),
+	flag("remount", "", "Change "+changeable+" on a live mount. Any other option must keep its value.",
+		when("remount", func(m *Mount) *bool { return &m.Daemon.Remount })),
 	flag("sloppy", "", "Ignore unknown options, with a warning, as mount -s does.", when("sloppy", func(m *Mount) *bool { return &m.sloppy })),
 }
 

@@ -46,6 +46,8 @@ type Config struct {
 	// GiveUp, if not 0, is the error of a call that has gone unanswered Retransmits+1 times.
 	GiveUp      syscall.Errno
 	Retransmits int
+	// Revised, if it holds anything, overrides Timeout and Retransmits. Several clients may share it.
+	Revised *atomic.Pointer[Timeouts]
 
 	Stats *stats.Client
 	Log   *logrus.Logger

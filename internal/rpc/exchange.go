@@ -113,14 +113,15 @@ func (x *exchange) deservesNewCredential(err error) bool {
 
 // timeout returns how long to wait for a reply after so many waits have run out.
 func (c *Client) timeout(timeouts int) time.Duration {
-	return min(c.config.Timeout*time.Duration(timeouts+1), max(longestTimeout, c.config.Timeout))
+	first := c.config.timeouts().Timeout
+	return min(first*time.Duration(timeouts+1), max(longestTimeout, first))
 }
 
 func (x *exchange) run(ctx context.Context) (*Reply, error) {
 	c := x.client
 	if c.config.GiveUp != 0 {
 		var patience time.Duration
-		for i := range c.config.Retransmits + 1 {
+		for i := range c.config.timeouts().Retransmits + 1 {
 			patience += c.timeout(i)
 		}
 		var cancel context.CancelFunc
@@ -136,7 +137,7 @@ func (x *exchange) run(ctx context.Context) (*Reply, error) {
 			}
 		}
 		switch {
-		case c.config.GiveUp != 0 && x.timeouts > c.config.Retransmits:
+		case c.config.GiveUp != 0 && x.timeouts > c.config.timeouts().Retransmits:
 			return nil, &TimeoutError{Server: c.config.Server, Errno: c.config.GiveUp}
 		case x.deservesNewCredential(err), errors.Is(err, ErrDisconnected):
 		case errors.Is(err, ErrUnverified) && x.unverified <= maxUnverified:

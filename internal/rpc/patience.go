@@ -17,8 +17,23 @@ const (
 	probeTimeout = 10 * time.Second
 )
 
+// Timeouts are the fields of a Config that can change while a client is in use.
+type Timeouts struct {
+	Timeout     time.Duration
+	Retransmits int
+}
+
+func (c *Config) timeouts() Timeouts {
+	if c.Revised != nil {
+		if revised := c.Revised.Load(); revised != nil {
+			return *revised
+		}
+	}
+	return Timeouts{c.Timeout, c.Retransmits}
+}
+
 // LongestConnect returns the most that the wait for a connection grows to.
-func (c *Config) LongestConnect() time.Duration { return max(longestConnect, c.Timeout) }
+func (c *Config) LongestConnect() time.Duration { return max(longestConnect, c.timeouts().Timeout) }
 
 // connectLimit returns the wait for the path's next connection.
 func (p *path) connectLimit() time.Duration { return cmp.Or(p.grownLimit, ConnectTimeout) }

@@ -4,6 +4,7 @@ package rundir
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 
@@ -14,11 +15,25 @@ import (
 // variable, and the first ones outlast the user's login session.
 func places(owner uint32) []string {
 	uid, _ := userns.Users().Outside(owner)
-	all := []string{fmt.Sprint("/tmp/rdmafs-", uid), fmt.Sprintf("/run/user/%d/rdmafs", uid), fmt.Sprint("/dev/shm/rdmafs-", uid)}
-	if uid == 0 {
-		return append([]string{"/run/rdmafs"}, all...)
+	all := placesFor(fmt.Sprint(uid))
+	if uid != 0 {
+		return all[1:]
 	}
 	return all
+}
+
+// placesFor begins with the one that is only for root.
+func placesFor(uid string) []string {
+	return []string{"/run/rdmafs", "/tmp/rdmafs-" + uid, "/run/user/" + uid + "/rdmafs", "/dev/shm/rdmafs-" + uid}
+}
+
+// Below returns this user's directories in the tree under root. In nested user namespaces, they are named for other ids.
+func Below(root string) (dirs []string) {
+	for _, pattern := range placesFor("[0-9]*") {
+		found, _ := filepath.Glob(root + pattern)
+		dirs = append(dirs, found...)
+	}
+	return slices.DeleteFunc(dirs, func(dir string) bool { return !private(dir, uint32(os.Geteuid())) })
 }
 
 // private reports whether dir is the owner's alone. Anyone could have made it first.

@@ -50,6 +50,7 @@ func (r *Report) WritePrometheus(w io.Writer) error {
 	mount := label("mount_point", r.MountPoint)
 	e.add("mount", gaugeMetric, joinLabels(mount, label("source", r.Source), label("version", r.Version), label("security", r.Security)),
 		figure{"info", 1, "What is mounted, and what was negotiated."})
+	e.add("mount", gaugeMetric, joinLabels(mount, label("build", r.Build)), figure{"build info", 1, "The daemon's build."})
 	e.add("mount", gaugeMetric, mount,
 		figure{"start time seconds", r.Started.Unix(), "When it was mounted, in Unix time."},
 		figure{"rsize bytes", int64(r.ReadSize), "The most data in one READ."},

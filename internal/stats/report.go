@@ -1,6 +1,7 @@
 package stats
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -17,6 +18,10 @@ type Report struct {
 	MountPoint string    `json:"mount_point"`
 	PID        int       `json:"pid"`
 	Started    time.Time `json:"started"`
+	// Build is the daemon's. The first release leaves it empty.
+	Build string `json:"build"`
+	// Device is the filesystem's "major:minor", or empty if that is not known.
+	Device string `json:"device,omitempty"`
 
 	Version   string `json:"version"`
 	Security  string `json:"security"`
@@ -29,6 +34,7 @@ type Report struct {
 	Connections []Connection `json:"connections"`
 	Cache       *Cache       `json:"cache"`
 	Process     Process      `json:"process"`
+	Busiest     Busiest      `json:"busiest"`
 }
 
 // Sum adds up one counter over the connections.
@@ -43,7 +49,12 @@ func (r *Report) Sum(counter func(*Link) *Counter) int64 {
 // Escape replaces each text that a server or a user chose with what printable makes of it.
 func (r *Report) Escape(printable func(string) string) {
 	r.Source, r.MountPoint = printable(r.Source), printable(r.MountPoint)
-	r.Stalled = printable(r.Stalled)
+	r.Stalled, r.Build = printable(r.Stalled), printable(r.Build)
+	for _, rows := range [][]Busy{r.Busiest.Processes, r.Busiest.Files} {
+		for i := range rows {
+			rows[i].Name = printable(rows[i].Name)
+		}
+	}
 	for i := range r.Connections {
 		c := &r.Connections[i]
 		c.Device, c.Remote, c.LastError = printable(c.Device), printable(c.Remote), printable(c.LastError)
@@ -70,6 +81,7 @@ func (r *Report) WriteText(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "%s on %s\nNFS %s, sec=%s, rsize=%d, wsize=%d\n",
 		r.Source, r.MountPoint, r.Version, r.Security, r.ReadSize, r.WriteSize)
+	fmt.Fprintf(w, "Daemon %d: %s\n", r.PID, cmp.Or(r.Build, "a release that does not name its build"))
 	if r.Stalled != "" {
 		fmt.Fprintln(w, "Calls wait:", r.Stalled)
 	}
@@ -87,6 +99,8 @@ func (r *Report) WriteText(out io.Writer) error {
 		o := operations[name]
 		fmt.Fprintf(w, "  %s\t%d\t%d\t%v\n", name, o.Count.Load(), o.Errors.Load(), o.Latency())
 	}
+	writeBusy(w, "processes", r.Busiest.Processes)
+	writeBusy(w, "files", r.Busiest.Files)
 	return w.Flush()
 }
 

@@ -12,11 +12,12 @@ import (
 // interval is what happened between two reports.
 type interval struct {
 	before, after *stats.Report
+	start         time.Time
 	length        time.Duration
 }
 
 func between(before, after sample) interval {
-	return interval{before.report, after.report, after.at.Sub(before.at)}
+	return interval{before.report, after.report, before.at, after.at.Sub(before.at)}
 }
 
 func (i interval) perSecond(count int64) float64 {

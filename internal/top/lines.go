@@ -36,7 +36,7 @@ func Print(ctx context.Context, w io.Writer, fetch Fetch, every time.Duration, c
 			return latest.err
 		case previous.report == nil:
 			line, previous = fmt.Sprintf(lineFormat, "time", "read_MiB/s", "write_MiB/s", "calls/s", "latency_ms", "credits",
-				"attrs", "names", "prefetch", "unwritten_MiB", "connected"), latest
+				"attrs", "names", "prefetch", "unwritten_MiB", "connected busiest"), latest
 		default:
 			line, previous = between(previous, latest).summary(clock), latest
 			written++
@@ -72,5 +72,5 @@ func (i interval) summary(clock string) string {
 	read, written := i.throughput()
 	attributes, names, prefetch := i.hits()
 	return fmt.Sprintf(lineFormat, clock, mebibytes(read), mebibytes(written), fmt.Sprintf("%.0f", i.callRate()), latency, credits,
-		attributes, names, prefetch, mebibytes(float64(i.after.Cache.UnwrittenBytes.Load())), fmt.Sprintf("%d/%d", connected, wanted))
+		attributes, names, prefetch, mebibytes(float64(i.after.Cache.UnwrittenBytes.Load())), fmt.Sprintf("%d/%d", connected, wanted)+i.culprits())
 }

@@ -63,13 +63,21 @@ func (v *view) layout(width, height int) []line {
 	const wantedOperations, gaps, tallestGraph = 6, 4, 6
 	title, cache, connections := v.title(width), v.cache(), v.connections(width)
 	spare := height - len(title) - len(cache) - len(connections) - wantedOperations
+	// The two tables of the busiest keep their room while they are empty, or the graphs would jump.
+	const mostBusy = 5
+	busyRows := min(max((spare-4)/4, min(spare-3, 1)), mostBusy)
+	if busyRows > 0 {
+		spare -= 2 * (busyRows + 1)
+	}
+	processes, files := v.interval.busiest()
 	var gap []line
 	if spare >= gaps+4 {
 		gap, spare = []line{nil}, spare-gaps
 	}
 	rows := min(max(spare/2, 1), tallestGraph)
 	all := slices.Concat(title, gap, graph("Read", reading, v.reads, width, rows), graph("Write", writing, v.writes, width, rows),
-		gap, cache, gap, connections, gap, v.operations(width))
+		gap, cache, gap, connections, gap,
+		v.busy("PROCESS", processes, busyRows, width), v.busy("FILE", files, busyRows, width), v.operations(width))
 	return all[:min(len(all), height)]
 }
 

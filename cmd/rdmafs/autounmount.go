@@ -1,0 +1,56 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"rdmafs/internal/mounts"
+)
+
+// auto_unmount needs a process that outlives the daemon. fusermount3 can be that, but is not there in a user
+// namespace. So the watcher is `rdmafs unmount DIR` with watcherMark in its environment, and a pipe from the daemon as its input.
+const watcherMark = "_RDMAFS_WATCHER"
+
+// startWatcher has dir cleared if this process ends without having called dismiss.
+func startWatcher(dir string) (dismiss func(), err error) {
+	// By this path its command is not called rdmafs, so killall spares it.
+	watcher := &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{"rdmafs", unmountCommand.name, dir}, Dir: "/",
+		Env: append(os.Environ(), watcherMark+"=1"), SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	alive, err := watcher.StdinPipe()
+	if err == nil {
+		withholdDescriptors()
+		err = watcher.Start()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("auto_unmount: starting the process that would unmount: %w", err)
+	}
+	return func() {
+		_, _ = alive.Write([]byte{0})
+		_ = watcher.Wait()
+	}, nil
+}
+
+func isWatcher() bool { return os.Getenv(watcherMark) != "" }
+
+// watch outlasts SIGINT and SIGTERM, which main catches, because a scheduler sends them ahead of SIGKILL.
+func watch(dir string) error {
+	if n, _ := os.Stdin.Read(make([]byte, 1)); n == 1 {
+		return nil
+	}
+	// A new mount must not come between finding this one dead and removing it.
+	release, err := mounts.Reserve(context.Background(), dir)
+	if err != nil {
+		return err
+	}
+	defer release()
+	mount, err := mounts.Find(dir)
+	if err != nil {
+		return err
+	}
+	return mount.DetachAll()
+}

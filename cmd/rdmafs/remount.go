@@ -1,0 +1,40 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/pflag"
+
+	"rdmafs/internal/control"
+	"rdmafs/internal/daemon"
+	"rdmafs/internal/options"
+)
+
+func asksForRemount(list string) bool { return slices.Contains(options.Split(list), "remount") }
+
+// sourceIsOptional reports whether a command line is a remount, which names a mount that has its source.
+func sourceIsOptional(flags *pflag.FlagSet) bool {
+	lists, _ := flags.GetStringArray("options")
+	return flags.Name() == "mount" && slices.ContainsFunc(lists, asksForRemount)
+}
+
+// remount changes a live mount, or if fake only checks that there is one. The source may be empty.
+func remount(config daemon.Config, fake bool) error {
+	settings, err := options.Parse(config.Options)
+	if err != nil {
+		return usagef("%w", err)
+	}
+	warnOfIgnored(config.Log, settings)
+	entry, err := control.Find(config.Dir)
+	if err != nil {
+		return err
+	}
+	if source, err := options.ParseSource(config.Source); config.Source != "" && (err != nil || source.String() != entry.Source) {
+		return fmt.Errorf("%s has %s mounted, and a remount cannot make that %s: unmount and mount again", entry.Dir, entry.Source, config.Source)
+	}
+	if fake {
+		return nil
+	}
+	return control.Remount(entry.Mount, config.Options)
+}

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"rdmafs/internal/control"
+	"rdmafs/internal/mounts"
+	"rdmafs/internal/process"
+)
+
+// fromOutside ends a mount that this process cannot simply detach, by asking its daemon.
+func (u *unmounter) fromOutside(ctx context.Context, entry control.Entry, force bool) error {
+	if !force {
+		flushing, err := control.Flush(u.mount)
+		if err != nil {
+			return err
+		}
+		defer flushing.Close()
+		if _, err := flushing.Follow(ctx, u.show); err != nil {
+			return err
+		}
+		if users := process.UsingDevice(u.mount.Device); len(users) > 0 {
+			return fmt.Errorf("%s %w by %s: end them, or add --force", u.mount.Dir, mounts.ErrBusy, listSome(users))
+		}
+	}
+	end := control.Leave
+	if entry.Report != nil && entry.Report.Build == "" {
+		end = control.Abandon // The only way that a daemon of the first release knows.
+	} else if force {
+		end = control.Evict
+	}
+	ending, err := end(u.mount)
+	if err != nil {
+		return err
+	}
+	defer ending.Close()
+	err = u.awaitEnd(ctx, ending)
+	if dir, device := mounts.DeviceAt(u.mount.Dir); ctx.Err() == nil && dir == u.mount.Dir && device == u.mount.Device {
+		if refusal := mounts.Detach(dir, mounts.Lazily); refusal != nil {
+			u.log.Infof("the daemon has ended, and %s answers ENOTCONN until the program that mounted it unmounts it: %v", dir, refusal)
+		}
+	}
+	return err
+}
+
+// recentUsers names the programs that have used the mount and still run, but for those that started this command.
+// They hold nothing open, as between two files, so the kernel does not count the mount as busy.
+func (u *unmounter) recentUsers() (names []string) {
+	report, err := control.Report(u.mount)
+	if err != nil {
+		return nil
+	}
+	ours := process.Ancestors()
+	for _, user := range report.Busiest.Processes {
+		if name := process.Name(user.PID); name == fmt.Sprintf("%s (%d)", user.Name, user.PID) && !slices.Contains(ours, user.PID) {
+			names = append(names, name)
+		}
+	}
+	return names
+}

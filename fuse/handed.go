@@ -1,0 +1,177 @@
+package fuse
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"rdmafs/internal/mounts"
+	"rdmafs/internal/userns"
+	"rdmafs/internal/vfs"
+)
+
+// Another program may mount, and hand over only the descriptor. The mount is then somewhere in some namespace, and warmUp
+// needs a path to it. So each mount that it could be is asked for a random name, which only this daemon answers with
+// errFoundHere. That is tried at the start, when the first name is looked up, and for each report, until it has worked:
+// a container cannot be looked into while it is being set up.
+
+const (
+	errFoundHere = syscall.EDOM
+	// searchPatience bounds the wait for some other filesystem that does not answer.
+	searchPatience = time.Second
+)
+
+// handed is the state of a mount that was given as a descriptor.
+type handed struct {
+	server *Server
+	device int
+	// spelling is the mount point as it was given, and token the random name.
+	spelling, token string
+
+	found atomic.Pointer[mounts.Sighting]
+	// asking holds the devices that have yet to answer, so that a stuck one costs a single thread.
+	asking sync.Map
+	// rootOwned is set once no lookup needs to wait for the top directory's owner.
+	rootOwned atomic.Bool
+}
+
+// mountDescriptor takes over a descriptor that is mounted already.
+func mountDescriptor(volume vfs.Volume, fd int, spelling string) (*Server, error) {
+	if err := mounts.CheckDescriptor(fd); err != nil {
+		return nil, err
+	}
+	if err := volume.Claim(); err != nil {
+		return nil, err
+	}
+	unix.CloseOnExec(fd)
+	s := newServer(volume)
+	s.stays.Store(true) // Unmounting is for the program that mounted.
+	h := &handed{server: s, device: fd, spelling: spelling, token: "." + rand.Text()}
+	h.rootOwned.Store(userns.Users().Complete())
+	s.raw.handed, s.raw.readOnly = h, volume.Settings.Flags&unix.MS_RDONLY != 0
+	if err := s.serve(fd); err != nil {
+		return nil, fmt.Errorf("starting FUSE on %s: %w: give the descriptor of a mount that nothing has served yet", spelling, err)
+	}
+	go h.keepSearching()
+	return s, nil
+}
+
+// keepSearching tries to be ahead of the container's first access(2), which the kernel answers without asking.
+func (h *handed) keepSearching() {
+	for pause := time.Millisecond; pause < 2*time.Second && h.found.Load() == nil; pause += pause / 2 {
+		h.search()
+		select {
+		case <-time.After(pause):
+		case <-h.server.done:
+			return
+		}
+	}
+}
+
+// search returns when the candidates have been asked for their attributes, and gives what waits for the rest. The
+// two are apart because the kernel may be holding the top directory's lock, which only the second step needs.
+func (h *handed) search() (finish func()) {
+	var statted, finished sync.WaitGroup
+	for _, candidate := range mounts.Candidates(h.device) {
+		statted.Add(1)
+		finished.Add(1)
+		go withoutDescriptor(h.device, func() {
+			defer finished.Done()
+			if _, stuck := h.asking.LoadOrStore(candidate.Device, nil); stuck && h.rootOwned.Load() {
+				statted.Done()
+				return
+			}
+			defer h.asking.Delete(candidate.Device)
+			_ = unix.Stat(candidate.Path, &unix.Stat_t{})
+			statted.Done()
+			if errors.Is(unix.Lstat(filepath.Join(candidate.Path, h.token), &unix.Stat_t{}), errFoundHere) {
+				h.settle(candidate)
+			}
+		})
+	}
+	waitBriefly(&statted)
+	return func() { waitBriefly(&finished) }
+}
+
+func waitBriefly(work *sync.WaitGroup) {
+	done := make(chan struct{})
+	go func() {
+		work.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(searchPatience):
+	}
+}
+
+// settle does the rest of warmUp. The POLL request is left out, as the mount is not in this program's own tree.
+func (h *handed) settle(place mounts.Sighting) {
+	if !h.found.CompareAndSwap(nil, &place) {
+		return
+	}
+	h.server.raw.busy.NameFrom(place.Proc)
+	reachable := place.Mount
+	reachable.Dir = place.Path
+	h.server.tune(reachable)
+}
+
+func (h *handed) mount() mounts.Mount {
+	if h.found.Load() == nil && h.server.raw.life.Err() == nil {
+		h.search()()
+	}
+	if place := h.found.Load(); place != nil {
+		return place.Mount
+	}
+	return mounts.Mount{Dir: h.spelling}
+}
+
+// intercept returns the error for a lookup that is not to reach the cache.
+func (h *handed) intercept(r *request, name string) error {
+	switch {
+	case h == nil || r.node != vfs.Root:
+		return nil
+	case name == h.token:
+		h.rootOwned.Store(true)
+		return errFoundHere
+	case h.rootOwned.Load():
+		return nil
+	}
+	r.readers.relieve()
+	h.search()
+	if h.rootOwned.Swap(true) {
+		return nil
+	}
+	// If this is open(O_CREAT), the kernel has already decided against it, by the owner that it lacked. This makes it start again.
+	return syscall.ESTALE
+}
+
+// withoutDescriptor runs work on a thread that does not keep the device open. A thread that waits for an answer from its
+// own process could otherwise never be killed: only the last close of the device would end its request.
+func withoutDescriptor(device int, work func()) {
+	runtime.LockOSThread()
+	if unix.Gettid() == os.Getpid() { // /proc/self/fd shows this thread's table, and Go never ends it.
+		defer runtime.UnlockOSThread()
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			withoutDescriptor(device, work)
+		}()
+		<-done
+		return
+	}
+	// The thread stays locked, so it ends with the goroutine.
+	if unix.Unshare(unix.CLONE_FILES) == nil {
+		_ = unix.Close(device)
+	}
+	work()
+}

@@ -1,0 +1,43 @@
+package daemon
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+
+	"rdmafs/internal/handoff"
+	"rdmafs/internal/options"
+)
+
+// Remount implements control.Daemon.
+func (d *Daemon) Remount(list string) error {
+	d.remounting.Lock()
+	defer d.remounting.Unlock()
+	merged, settings, err := options.Remount(d.options, d.negotiated(), list)
+	if err != nil {
+		return err
+	}
+	d.options = merged
+	d.log.SetLevel(settings.Daemon.LogLevel)
+	handoff.Open(d.client).SetTimeouts(settings.Server)
+	d.fs.Reconfigure(settings.Cache)
+	d.log.Infof("remounted with %s", list)
+	return nil
+}
+
+// negotiated returns, as options, the present values of what may have been left to the circumstances.
+func (d *Daemon) negotiated() string {
+	report := handoff.Open(d.client).Report()
+	first := report.Connections[0]
+	list := fmt.Sprintf("vers=%s,sec=%s,rsize=%d,wsize=%d,proto=%s", report.Version, report.Security, report.ReadSize, report.WriteSize, first.Protocol)
+	if first.Provider != "" {
+		list += ",provider=" + first.Provider
+	}
+	if remote, err := netip.ParseAddrPort(first.Remote); err == nil {
+		list += fmt.Sprintf(",addr=%v,port=%d", remote.Addr(), remote.Port())
+	}
+	if os.Geteuid() != 0 {
+		list += ",nosuid,nodev" // fusermount3 insists.
+	}
+	return list
+}
