@@ -28,6 +28,8 @@ const (
 	errFoundHere = syscall.EDOM
 	// searchPatience bounds the wait for some other filesystem that does not answer.
 	searchPatience = time.Second
+	// procLifetime is how long a path to the container's /proc is used. It leads through a process that may end.
+	procLifetime = 250 * time.Millisecond
 )
 
 // handed is the state of a mount that was given as a descriptor.
@@ -38,6 +40,8 @@ type handed struct {
 	spelling, token string
 
 	found atomic.Pointer[mounts.Sighting]
+	// sighted is when found was last brought up to date, by the tracker's clock.
+	sighted atomic.Int64
 	// asking holds the devices that have yet to answer, so that a stuck one costs a single thread.
 	asking sync.Map
 	// rootOwned is set once no lookup needs to wait for the top directory's owner.
@@ -58,8 +62,9 @@ func mountDescriptor(volume vfs.Volume, fd int, spelling string) (*Server, error
 	h := &handed{server: s, device: fd, spelling: spelling, token: "." + rand.Text()}
 	h.rootOwned.Store(userns.Users().Complete())
 	s.raw.handed, s.raw.readOnly = h, volume.Settings.Flags&unix.MS_RDONLY != 0
+	s.raw.busy.Proc = h.proc
 	if err := s.serve(fd); err != nil {
-		return nil, fmt.Errorf("starting FUSE on %s: %w: give the descriptor of a mount that nothing has served yet", spelling, err)
+		return nil, fmt.Errorf("starting FUSE on %s: %w", spelling, err)
 	}
 	go h.keepSearching()
 	return s, nil
@@ -119,7 +124,6 @@ func (h *handed) settle(place mounts.Sighting) {
 	if !h.found.CompareAndSwap(nil, &place) {
 		return
 	}
-	h.server.raw.busy.NameFrom(place.Proc)
 	reachable := place.Mount
 	reachable.Dir = place.Path
 	h.server.tune(reachable)
@@ -129,10 +133,30 @@ func (h *handed) mount() mounts.Mount {
 	if h.found.Load() == nil && h.server.raw.life.Err() == nil {
 		h.search()()
 	}
-	if place := h.found.Load(); place != nil {
+	if place := h.whereNow(0); place != nil {
 		return place.Mount
 	}
 	return mounts.Mount{Dir: h.spelling}
+}
+
+// proc returns the /proc that numbers threads as the requests do, which is that of the program that mounted.
+func (h *handed) proc() string {
+	if place := h.whereNow(procLifetime); place != nil {
+		return place.Proc
+	}
+	return "/proc"
+}
+
+// whereNow returns nil if the mount has never been found, and otherwise its place as of at most age ago.
+func (h *handed) whereNow(age time.Duration) *mounts.Sighting {
+	last, now := h.found.Load(), h.server.raw.busy.Now()
+	if last != nil && now-time.Duration(h.sighted.Load()) >= age && h.server.raw.life.Err() == nil {
+		h.sighted.Store(int64(now))
+		if place, found := last.Sight(); found {
+			h.found.Store(&place)
+		}
+	}
+	return h.found.Load()
 }
 
 // intercept returns the error for a lookup that is not to reach the cache.

@@ -21,8 +21,8 @@ func (u *unmounter) fromOutside(ctx context.Context, entry control.Entry, force 
 		if _, err := flushing.Follow(ctx, u.show); err != nil {
 			return err
 		}
-		if users := process.UsingDevice(u.mount.Device); len(users) > 0 {
-			return fmt.Errorf("%s %w by %s: end them, or add --force", u.mount.Dir, mounts.ErrBusy, listSome(users))
+		if users := u.usersElsewhere(); users != "" {
+			return fmt.Errorf("%s %w by %s: end them, or add --force", u.mount.Dir, mounts.ErrBusy, users)
 		}
 	}
 	end := control.Leave
@@ -43,6 +43,17 @@ func (u *unmounter) fromOutside(ctx context.Context, entry control.Entry, force 
 		}
 	}
 	return err
+}
+
+// usersElsewhere does the check that the kernel makes for an ordinary unmount.
+func (u *unmounter) usersElsewhere() string {
+	if u.mount.Device != "" {
+		return listSome(process.UsingDevice(u.mount.Device))
+	}
+	if report, err := control.Report(u.mount); err == nil && report.Cache.OpenFiles.Load() > 0 {
+		return "programs that are out of sight"
+	}
+	return ""
 }
 
 // recentUsers names the programs that have used the mount and still run, but for those that started this command.

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"os"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"rdmafs/internal/process"
@@ -24,22 +23,19 @@ const (
 
 // Tracker keeps the tables of one mount.
 type Tracker struct {
+	// Proc returns the /proc that numbers threads as the requests do. It may be replaced before the first request.
+	Proc func() string
+
 	born           time.Time
 	threads, files table
 	path           func(node uint64) string
-	proc           atomic.Pointer[string]
 	due            chan struct{}
 }
 
 // New returns a tracker that asks path for the name of a file.
 func New(path func(node uint64) string) *Tracker {
-	t := &Tracker{born: time.Now(), path: path, due: make(chan struct{}, 1)}
-	t.NameFrom("/proc")
-	return t
+	return &Tracker{Proc: func() string { return "/proc" }, born: time.Now(), path: path, due: make(chan struct{}, 1)}
 }
-
-// NameFrom sets the /proc that numbers threads as the requests do.
-func (t *Tracker) NameFrom(proc string) { t.proc.Store(&proc) }
 
 // Now reads the tracker's clock.
 func (t *Tracker) Now() time.Duration { return time.Since(t.born) }
@@ -78,7 +74,7 @@ func (t *Tracker) labelDue(in *table, worth time.Duration, lookUp func(uint64) l
 func (t *Tracker) fileLabel(node uint64) label { return label{name: t.path(node)} }
 
 func (t *Tracker) threadLabel(thread uint64) label {
-	pid, command := process.OfThread(*t.proc.Load(), int(thread))
+	pid, command := process.OfThread(t.Proc(), int(thread))
 	return label{command, pid}
 }
 

@@ -48,7 +48,9 @@ type Daemon struct {
 	handed, standalone bool
 	beneath            *mounts.Beneath
 
+	// remounting guards options and closing.
 	remounting sync.Mutex
+	closing    bool
 	options    string
 
 	client *nfsclient.Client
@@ -140,6 +142,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 	if err := d.server.Unmount(d.patience); err != nil {
 		d.log.Warn(err)
 	}
+	d.endRemounts()
 	d.outcome = d.fs.Close(d.patience)
 	if err := d.client.Close(d.patience); err != nil {
 		d.log.Debugf("leaving the server: %v", err)

@@ -49,7 +49,11 @@ func (d *Daemon) warnOfHidden(dir string, beneath *mounts.Beneath) {
 // barMountPoint comes before a signal takes the mount away. The programs that use it may
 // still be running, and would take the directory beneath for the server.
 func (d *Daemon) barMountPoint() {
-	if dir := d.mount.Dir; d.beneath.Bar() {
+	if d.beneath == nil {
+		return
+	}
+	dir := d.mount.Dir
+	if now, _ := mounts.Find(dir); now.Device == d.mount.Device && d.beneath.Bar() {
 		d.log.Warnf("unmounting %s on a signal; so that nothing meant for the server lands there, it is read-only until the next mount or `chmod u+w,-t %s`", dir, dir)
 	}
 }

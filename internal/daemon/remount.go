@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -13,6 +14,9 @@ import (
 func (d *Daemon) Remount(list string) error {
 	d.remounting.Lock()
 	defer d.remounting.Unlock()
+	if d.closing {
+		return errors.New("the mount is ending: mount again")
+	}
 	merged, settings, err := options.Remount(d.options, d.negotiated(), list)
 	if err != nil {
 		return err
@@ -23,6 +27,13 @@ func (d *Daemon) Remount(list string) error {
 	d.fs.Reconfigure(settings.Cache)
 	d.log.Infof("remounted with %s", list)
 	return nil
+}
+
+// endRemounts comes before the cache is closed.
+func (d *Daemon) endRemounts() {
+	d.remounting.Lock()
+	defer d.remounting.Unlock()
+	d.closing = true
 }
 
 // negotiated returns, as options, the present values of what may have been left to the circumstances.

@@ -1,9 +1,11 @@
 package mounts
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -36,6 +38,11 @@ func CheckDescriptor(fd int) error {
 	if _, err := unix.Write(fd, nil); errors.Is(err, unix.EPERM) || errors.Is(err, unix.EBADF) {
 		return fmt.Errorf("%s is %s, but is not mounted: %s", DescriptorPath(fd), devicePath, advice)
 	}
+	// The kernel's greeting waits there from the moment of mounting.
+	greeting := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+	if _, err := unix.Poll(greeting, 0); err == nil && greeting[0].Revents != unix.POLLIN {
+		return fmt.Errorf("%s has had a daemon already, or has been unmounted: have it mounted afresh", DescriptorPath(fd))
+	}
 	return nil
 }
 
@@ -46,9 +53,25 @@ type Sighting struct {
 	Path, Proc string
 }
 
-// Candidates returns the mounts that a descriptor of the device may belong to. From Linux 6.16 that is one at most.
-func Candidates(fd int) (found []Sighting) {
-	device, seen := deviceOf(fd), map[string]bool{}
+// Candidates returns the mounts that a descriptor of the device may belong to. On a kernel that tells, that is one at most.
+func Candidates(fd int) []Sighting {
+	device := deviceOf(fd)
+	return sightings(func(m Mount) bool {
+		// Without the number, a type with a subtype is taken to be some other program's.
+		return m.Device == device || device == "" && (m.Type == "fuse" || m.Type == fsType)
+	})
+}
+
+// Sight returns where the mount is now, since a container's runtime moves it after it has started the daemon.
+func (m Mount) Sight() (place Sighting, found bool) {
+	if all := sightings(func(other Mount) bool { return other.Device == m.Device && other.Type == m.Type }); len(all) > 0 {
+		return all[0], true
+	}
+	return place, false
+}
+
+// sightings has each wanted filesystem once, under its shortest path: a runtime's staging place is longer than the user's choice.
+func sightings(wanted func(Mount) bool) (found []Sighting) {
 	ourPIDs, _ := os.Readlink("/proc/self/ns/pid")
 	for _, view := range process.Views() {
 		proc := "/proc"
@@ -56,16 +79,13 @@ func Candidates(fd int) (found []Sighting) {
 			proc = view + "/root/proc"
 		}
 		for _, entry := range tableOf(view) {
-			mount := mountOf(entry)
-			// Without the number, a type with a subtype is taken to be some other program's.
-			likely := mount.Device == device || device == "" && (mount.Type == "fuse" || mount.Type == fsType)
-			if likely && entry.Root == "/" && !seen[mount.Device] {
-				seen[mount.Device] = true
+			if mount := mountOf(entry); wanted(mount) && entry.Root == "/" {
 				found = append(found, Sighting{mount, view + "/root" + mount.Dir, proc})
 			}
 		}
 	}
-	return found
+	slices.SortStableFunc(found, func(a, b Sighting) int { return cmp.Or(cmp.Compare(a.Device, b.Device), len(a.Dir)-len(b.Dir)) })
+	return slices.CompactFunc(found, func(a, b Sighting) bool { return a.Device == b.Device })
 }
 
 // deviceOf returns the device number of a descriptor's filesystem, if the kernel tells.

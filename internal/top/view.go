@@ -65,7 +65,7 @@ func (v *view) layout(width, height int) []line {
 	spare := height - len(title) - len(cache) - len(connections) - wantedOperations
 	// The two tables of the busiest keep their room while they are empty, or the graphs would jump.
 	const mostBusy = 5
-	busyRows := min(max((spare-4)/4, min(spare-3, 1)), mostBusy)
+	busyRows := min(max((spare-4)/2-1, min(spare-5, 1)), mostBusy)
 	if busyRows > 0 {
 		spare -= 2 * (busyRows + 1)
 	}
