@@ -12,6 +12,10 @@ import (
 
 // fromOutside ends a mount that this process cannot simply detach, by asking its daemon.
 func (u *unmounter) fromOutside(ctx context.Context, entry control.Entry, force bool) error {
+	if force && entry.Report == nil && entry.PID != 0 {
+		return fmt.Errorf("%s %w, and only it can end a mount in another namespace: `kill -CONT %d` if it is stopped, or else `kill -KILL %[3]d`",
+			u.mount.Dir, control.ErrUnresponsive, entry.PID)
+	}
 	if !force {
 		flushing, err := control.Flush(u.mount)
 		if err != nil {
@@ -65,8 +69,9 @@ func (u *unmounter) recentUsers() (names []string) {
 	}
 	ours := process.Ancestors()
 	for _, user := range report.Busiest.Processes {
-		if name := process.Name(user.PID); name == fmt.Sprintf("%s (%d)", user.Name, user.PID) && !slices.Contains(ours, user.PID) {
-			names = append(names, name)
+		// The name tells it from a later process with the same ID.
+		if process.Running(user.PID) && process.Name(user.PID) == user.Label() && !slices.Contains(ours, user.PID) {
+			names = append(names, user.Label())
 		}
 	}
 	return names

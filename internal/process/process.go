@@ -89,10 +89,16 @@ func status(pid, key string) string {
 	return strings.TrimSpace(line)
 }
 
+// Running reports whether a process exists and has not ended.
+func Running(pid int) bool {
+	state := status(strconv.Itoa(pid), "State")
+	return state != "" && state[0] != 'Z'
+}
+
 // AwaitExit returns when a process has ended, or after timeout.
 func AwaitExit(pid int, timeout time.Duration) {
 	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		if state := status(strconv.Itoa(pid), "State"); state == "" || state[0] == 'Z' {
+		if !Running(pid) {
 			return
 		}
 	}

@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -41,8 +42,12 @@ func TestNothingLandsOnTheLocalDiskAfterASignal(t *testing.T) {
 }
 
 func TestUnmountNamesAProgramThatIsBetweenFiles(t *testing.T) {
-	rig.WantText(t, userSession(t, `
+	said := userSession(t, `
 		"$R" mount $S mnt -o $O; mkfifo up
+		for i in 1 2 3 4 5; do (: >mnt/brief); done
 		(: >mnt/first; echo >up; exec sleep 1000) & read -r <up
-		await grep -q sleep /proc/$!/comm; "$R" unmount mnt`), "was used by sleep (", "does not reach the server")
+		await grep -q sleep /proc/$!/comm; "$R" unmount mnt`)
+	if !regexp.MustCompile(`was used by sleep \(\d+\), still running`).MatchString(said) {
+		t.Errorf("got %q", said)
+	}
 }
