@@ -115,7 +115,7 @@ func dirMin(m *Mount) *time.Duration  { return &m.Cache.DirAttributes.Min }
 func dirMax(m *Mount) *time.Duration  { return &m.Cache.DirAttributes.Max }
 
 var cacheOptions = []Option{
-	valued("cache_size", "BYTES", "256M", "The bound on prefetched plus unwritten data, at least 4M.", setCacheSize),
+	valued("cache_size", "BYTES", "256M", "The bound on prefetched plus unwritten data, at least 4M. It is lowered to a quarter of the memory that the daemon may use.", setCacheSize),
 	valued("acregmin", "SECONDS", "3", "The least time that a file's attributes are trusted.", duration(time.Second, 0, fileMin)),
 	valued("acregmax", "SECONDS", "60", "The most time that a file's attributes are trusted.", duration(time.Second, 0, fileMax)),
 	valued("acdirmin", "SECONDS", "30", "The least time that a directory's attributes and names are trusted.", duration(time.Second, 0, dirMin)),
