@@ -36,7 +36,7 @@ linters:
           deny:
             - pkg: github.com/hanwen/go-fuse
         purego-stays-in-clib:
-          files: ["!**/internal/clib/**"]
+          files: ["!**/internal/sys/clib/**"]
           deny:
             - pkg: github.com/ebitengine/purego
         os-user-stays-in-accounts:
@@ -56,11 +56,11 @@ linters:
           deny:
             - pkg: rdmafs/fuse
             - pkg: rdmafs/rpcrdma
-            - pkg: rdmafs/internal/nfs3
-            - pkg: rdmafs/internal/nfs4
+            - pkg: rdmafs/internal/nfs/v3
+            - pkg: rdmafs/internal/nfs/v4
             - pkg: rdmafs/internal/rpc
         nfs:
-          files: ["**/nfsclient/**", "**/internal/nfs*/**", "!$test"]
+          files: ["**/nfsclient/**", "**/internal/nfs/**", "!$test"]
           deny:
             - pkg: rdmafs/fuse
             - pkg: rdmafs/cache

@@ -11,8 +11,8 @@ import (
 	"errors"
 	"sync"
 
-	"rdmafs/internal/attach"
 	"rdmafs/internal/handoff"
+	"rdmafs/internal/nfs/attach"
 	"rdmafs/internal/vfs"
 	"rdmafs/nfsclient"
 )

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"rdmafs/cache"
-	"rdmafs/internal/sandbox"
+	"rdmafs/internal/test/sandbox"
 	"rdmafs/nfsclient"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/order"
-	"rdmafs/internal/userns"
+	"rdmafs/internal/sys/userns"
 	"rdmafs/internal/vfs"
 )
 

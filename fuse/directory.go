@@ -5,7 +5,7 @@ import (
 	"sync"
 	"syscall"
 
-	"rdmafs/internal/process"
+	"rdmafs/internal/sys/process"
 	"rdmafs/internal/vfs"
 )
 

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/buf"
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 	"rdmafs/internal/vfs"
 )
 

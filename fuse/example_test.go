@@ -10,7 +10,7 @@ import (
 
 	"rdmafs/cache"
 	"rdmafs/fuse"
-	"rdmafs/internal/sandbox"
+	"rdmafs/internal/test/sandbox"
 	"rdmafs/nfsclient"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
-	"rdmafs/internal/busy"
-	"rdmafs/internal/mounts"
+	"rdmafs/internal/daemon/mounts"
+	"rdmafs/internal/stats/busy"
 	"rdmafs/internal/vfs"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"rdmafs/internal/mounts"
-	"rdmafs/internal/userns"
+	"rdmafs/internal/daemon/mounts"
+	"rdmafs/internal/sys/userns"
 	"rdmafs/internal/vfs"
 )
 

@@ -10,8 +10,8 @@ import (
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"rdmafs/internal/options"
-	"rdmafs/internal/process"
-	"rdmafs/internal/userns"
+	"rdmafs/internal/sys/process"
+	"rdmafs/internal/sys/userns"
 	"rdmafs/internal/vfs"
 )
 

@@ -1,8 +1,8 @@
 package fuse
 
 import (
+	"rdmafs/internal/daemon/mounts"
 	"rdmafs/internal/handoff"
-	"rdmafs/internal/mounts"
 	"rdmafs/internal/stats"
 )
 

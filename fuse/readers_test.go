@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // queue is a source whose polling takes fake time.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"rdmafs/internal/mounts"
-	"rdmafs/internal/process"
+	"rdmafs/internal/daemon/mounts"
+	"rdmafs/internal/sys/process"
 	"rdmafs/internal/vfs"
 )
 

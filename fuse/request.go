@@ -7,7 +7,7 @@ import (
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
-	"rdmafs/internal/process"
+	"rdmafs/internal/sys/process"
 	"rdmafs/internal/vfs"
 )
 

@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/cache"
+	"rdmafs/internal/daemon/mounts"
 	"rdmafs/internal/handoff"
-	"rdmafs/internal/mounts"
-	"rdmafs/internal/userns"
+	"rdmafs/internal/sys/userns"
 	"rdmafs/internal/vfs"
 )
 

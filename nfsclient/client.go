@@ -32,9 +32,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"rdmafs/internal/attach"
 	"rdmafs/internal/handoff"
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/attach"
 	"rdmafs/internal/nfs/order"
 )
 

@@ -22,8 +22,8 @@ import (
 	"go.uber.org/goleak"
 
 	"rdmafs/cache"
-	"rdmafs/internal/rig"
-	"rdmafs/internal/sandbox"
+	"rdmafs/internal/test/rig"
+	"rdmafs/internal/test/sandbox"
 	"rdmafs/nfsclient"
 )
 

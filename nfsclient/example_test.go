@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"log"
 
-	"rdmafs/internal/sandbox"
+	"rdmafs/internal/test/sandbox"
 	"rdmafs/nfsclient"
 )
 

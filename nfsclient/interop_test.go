@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 func TestInteropOnLinux(t *testing.T) {

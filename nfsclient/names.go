@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"rdmafs/internal/nfs"
-	"rdmafs/internal/process"
+	"rdmafs/internal/sys/process"
 )
 
 // Stat describes what a name stands for. The result's Sys is a [*syscall.Stat_t] with the server's ids.

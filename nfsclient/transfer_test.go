@@ -12,11 +12,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"rdmafs/internal/attach"
 	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/attach"
 	"rdmafs/internal/options"
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 	"rdmafs/internal/xdr"
 )
 

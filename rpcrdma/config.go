@@ -7,9 +7,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"rdmafs/internal/fastpath"
 	"rdmafs/internal/rdma"
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/rpc/fastpath"
 	"rdmafs/internal/stats"
 	"rdmafs/rpcrdma/internal/wire"
 )

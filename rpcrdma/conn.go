@@ -8,10 +8,10 @@ import (
 	"net/netip"
 
 	"rdmafs/internal/buf"
-	"rdmafs/internal/fastpath"
 	"rdmafs/internal/rdma"
 	"rdmafs/internal/rdma/providers"
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/rpc/fastpath"
 	"rdmafs/internal/xdr"
 )
 

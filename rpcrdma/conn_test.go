@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	"rdmafs/internal/buf"
-	"rdmafs/internal/fastpath"
 	"rdmafs/internal/rdma"
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/rpc/fastpath"
 	"rdmafs/internal/stats"
 	"rdmafs/internal/xdr"
 )

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 	"rdmafs/rpcrdma"
 )
 

@@ -7,7 +7,7 @@ import (
 	"os/exec"
 	"syscall"
 
-	"rdmafs/internal/mounts"
+	"rdmafs/internal/daemon/mounts"
 )
 
 // auto_unmount needs a process that outlives the daemon. fusermount3 can be that, but is not there in a user

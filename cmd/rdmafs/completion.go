@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"rdmafs/internal/manual"
-	"rdmafs/internal/mounts"
+	"rdmafs/internal/cli/manual"
+	"rdmafs/internal/daemon/mounts"
 )
 
 // completeVerb is how the completion scripts ask what can finish a command line.

@@ -7,7 +7,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
-	"rdmafs/internal/doctor"
+	"rdmafs/internal/cli/doctor"
 	"rdmafs/internal/options"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
-	"rdmafs/internal/attach"
+	"rdmafs/internal/nfs/attach"
 )
 
 var exportsCommand = command{

@@ -6,7 +6,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
-	"rdmafs/internal/mounts"
+	"rdmafs/internal/daemon/mounts"
 	"rdmafs/internal/options"
 )
 

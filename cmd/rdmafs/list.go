@@ -12,7 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
-	"rdmafs/internal/control"
+	"rdmafs/internal/daemon/control"
 	"rdmafs/internal/stats"
 )
 

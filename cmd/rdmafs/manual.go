@@ -8,7 +8,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
-	"rdmafs/internal/manual"
+	"rdmafs/internal/cli/manual"
 )
 
 // manualCommand is a function because it describes every command, itself included.

@@ -14,9 +14,9 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
-	"rdmafs/internal/attach"
 	"rdmafs/internal/daemon"
-	"rdmafs/internal/mounts"
+	"rdmafs/internal/daemon/mounts"
+	"rdmafs/internal/nfs/attach"
 	"rdmafs/internal/options"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"rdmafs/internal/control"
 	"rdmafs/internal/daemon"
+	"rdmafs/internal/daemon/control"
 	"rdmafs/internal/options"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
-	"rdmafs/internal/control"
+	"rdmafs/internal/daemon/control"
 )
 
 var statsCommand = command{

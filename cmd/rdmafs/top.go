@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
-	"rdmafs/internal/control"
-	"rdmafs/internal/mounts"
+	"rdmafs/internal/cli/top"
+	"rdmafs/internal/daemon/control"
+	"rdmafs/internal/daemon/mounts"
 	"rdmafs/internal/stats"
-	"rdmafs/internal/top"
 )
 
 const shortestInterval = 10 * time.Millisecond

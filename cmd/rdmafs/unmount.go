@@ -12,10 +12,10 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
-	"rdmafs/internal/control"
 	"rdmafs/internal/daemon"
-	"rdmafs/internal/mounts"
-	"rdmafs/internal/process"
+	"rdmafs/internal/daemon/control"
+	"rdmafs/internal/daemon/mounts"
+	"rdmafs/internal/sys/process"
 )
 
 // exitTimeout bounds the wait for a daemon that has finished to be gone.

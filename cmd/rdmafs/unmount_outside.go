@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"rdmafs/internal/control"
-	"rdmafs/internal/mounts"
-	"rdmafs/internal/process"
+	"rdmafs/internal/daemon/control"
+	"rdmafs/internal/daemon/mounts"
+	"rdmafs/internal/sys/process"
 )
 
 // fromOutside ends a mount that this process cannot simply detach, by asking its daemon.

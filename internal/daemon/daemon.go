@@ -15,9 +15,9 @@ import (
 
 	"rdmafs/cache"
 	"rdmafs/fuse"
-	"rdmafs/internal/control"
+	"rdmafs/internal/daemon/control"
+	"rdmafs/internal/daemon/mounts"
 	"rdmafs/internal/handoff"
-	"rdmafs/internal/mounts"
 	"rdmafs/internal/stats"
 	"rdmafs/internal/sys/memory"
 	"rdmafs/internal/vfs"

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"rdmafs/internal/mounts"
+	"rdmafs/internal/daemon/mounts"
 )
 
 // takeMountPoint readies a directory, and keeps this user's other daemons off it until release is called.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"rdmafs/internal/fastpath"
+	"rdmafs/internal/rpc/fastpath"
 	"rdmafs/internal/rpc/service"
 	"rdmafs/internal/rpc/tcp"
 	"rdmafs/internal/server/export"

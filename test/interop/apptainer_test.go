@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // TestInteropApptainer has an ordinary user write through each form of --fusemount, and looks at the server's disk afterwards.

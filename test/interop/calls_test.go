@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 	"rdmafs/test/internal/fscases"
 )
 

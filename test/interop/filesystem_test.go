@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 	"rdmafs/test/internal/fscases"
 )
 

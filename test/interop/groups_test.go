@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 	"rdmafs/nfsclient"
 	"rdmafs/test/internal/fscases"
 )

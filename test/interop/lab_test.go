@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }

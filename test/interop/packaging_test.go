@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 func needPackages(t *testing.T, names string) {

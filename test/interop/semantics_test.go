@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 	"rdmafs/test/internal/fscases"
 	"rdmafs/test/internal/model"
 )

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"rdmafs/internal/rig"
 	"rdmafs/internal/stats"
+	"rdmafs/internal/test/rig"
 )
 
 const largeFile = 50_000_001

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // lease is the lab's.

@@ -3,7 +3,7 @@ package mount
 import (
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 	"rdmafs/test/internal/fscases"
 )
 

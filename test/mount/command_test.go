@@ -11,9 +11,9 @@ import (
 	"syscall"
 	"testing"
 
-	"rdmafs/internal/mounts"
-	"rdmafs/internal/rig"
+	"rdmafs/internal/daemon/mounts"
 	"rdmafs/internal/stats"
+	"rdmafs/internal/test/rig"
 )
 
 func closedPort(t *testing.T) string {

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // bind makes another mount point for a directory of a mount.

@@ -3,7 +3,7 @@ package mount
 import (
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // handOver mounts as a container's runtime does, in a user namespace that has no root, and then runs $1 there.

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 func TestAReadThatFindsNothingKeepsNoBuffer(t *testing.T) {

@@ -4,7 +4,7 @@ package mount
 import (
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 	"rdmafs/test/internal/fscases"
 )
 

@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"rdmafs/internal/nfs3/wire"
-	"rdmafs/internal/rig"
+	"rdmafs/internal/nfs/v3/wire"
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/test/rig"
 )
 
 // These are the calls for which the kernel uses the size that it holds, even if that has expired.

@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"rdmafs/internal/rig"
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/test/rig"
 	"rdmafs/internal/xdr"
 )
 

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"rdmafs/internal/nfs3/wire"
-	"rdmafs/internal/rig"
+	"rdmafs/internal/nfs/v3/wire"
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/test/rig"
 	"rdmafs/internal/xdr"
 )
 

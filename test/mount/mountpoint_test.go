@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 func TestAutoUnmount(t *testing.T) {

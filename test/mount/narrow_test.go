@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // lister prints how many entries it finds, and how many of their offsets a 32-bit C library would refuse.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 	"rdmafs/internal/xdr"
 )
 

@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 func TestRemount(t *testing.T) {

@@ -3,7 +3,7 @@ package mount
 import (
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // sessionPrologue serves ./served, and defines what the scripts share. Each wait is for an event, and rig.Exec bounds them all.

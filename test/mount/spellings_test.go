@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 func TestUmount(t *testing.T) {

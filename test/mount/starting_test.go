@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // withoutCloseRange makes the programs that this test starts from now on see a kernel that lacks close_range(2).

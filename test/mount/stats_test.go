@@ -3,7 +3,7 @@ package mount
 import (
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 func TestStatsFormats(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 
-	"rdmafs/internal/gss"
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/rpc/gss"
 	"rdmafs/internal/xdr"
 )
 

@@ -13,8 +13,8 @@ import (
 	logtest "github.com/sirupsen/logrus/hooks/test"
 
 	"rdmafs/internal/buf"
-	"rdmafs/internal/gss"
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/rpc/gss"
 	"rdmafs/internal/stats"
 	"rdmafs/internal/xdr"
 )

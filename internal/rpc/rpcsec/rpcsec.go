@@ -11,8 +11,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"rdmafs/internal/gss"
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/rpc/gss"
 	"rdmafs/internal/stats"
 )
 

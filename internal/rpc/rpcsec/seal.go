@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"rdmafs/internal/buf"
-	"rdmafs/internal/gss"
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/rpc/gss"
 	"rdmafs/internal/xdr"
 )
 

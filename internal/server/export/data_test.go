@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/nfs"
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 func TestReadAtTheEnd(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 
 	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
-	"rdmafs/internal/nfs3/wire"
+	"rdmafs/internal/nfs/v3/wire"
 	"rdmafs/internal/rpc/service"
 	"rdmafs/internal/server/export"
 	"rdmafs/internal/xdr"

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"rdmafs/internal/nfs"
-	"rdmafs/internal/nfs3/wire"
+	"rdmafs/internal/nfs/v3/wire"
 	"rdmafs/internal/rpc"
 	"rdmafs/internal/rpc/service"
 )

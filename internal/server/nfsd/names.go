@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"rdmafs/internal/nfs"
-	"rdmafs/internal/nfs3/wire"
+	"rdmafs/internal/nfs/v3/wire"
 	"rdmafs/internal/rpc/service"
 	"rdmafs/internal/server/export"
 	"rdmafs/internal/xdr"

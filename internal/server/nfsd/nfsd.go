@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/nfs"
-	"rdmafs/internal/nfs3/wire"
+	"rdmafs/internal/nfs/v3/wire"
 	"rdmafs/internal/rpc"
 	"rdmafs/internal/rpc/service"
 	"rdmafs/internal/server/export"

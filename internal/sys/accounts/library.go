@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"rdmafs/internal/clib"
+	"rdmafs/internal/sys/clib"
 )
 
 const (

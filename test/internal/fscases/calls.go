@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // Cost is the calls that each of PinCalls's operations makes, written as "LOOKUP=1 READ=1".

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // Feature is something that only some servers and versions have.

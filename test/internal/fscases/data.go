@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 var dataCases = []testCase{

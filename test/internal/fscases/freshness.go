@@ -7,7 +7,7 @@ import (
 	"strings"
 	"syscall"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 var freshnessCases = []testCase{

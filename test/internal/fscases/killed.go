@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // aChange matches a version 3 SETATTR, CREATE, REMOVE, RENAME or LINK, and a compound whose reply is to be kept.

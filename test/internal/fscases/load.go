@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // loadVariable names a directory, and turns the test binary into the load on it.

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // CutAtRandom cuts a mount's connection at seeded points, RDMAFS_TEST_CUTS times or else

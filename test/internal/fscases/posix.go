@@ -7,7 +7,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/posixtest" //nolint:depguard // Only tests import this package.
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // posixNeeds lists the cases of go-fuse's suite that only version 4.2 can pass.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // RunPrograms runs the cases that use real programs, which take longer than the rest.

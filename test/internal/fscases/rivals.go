@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // rivalCases have another client remove or replace what this one has seen.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"syscall"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // user is the options of setpriv(1) that become somebody.

@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"rdmafs/internal/rig"
+	"rdmafs/internal/test/rig"
 )
 
 // Check runs a number of sequences of operations, unless the command line asks for another.

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"unsafe"
 
-	"rdmafs/internal/clib"
 	"rdmafs/internal/rdma"
+	"rdmafs/internal/sys/clib"
 )
 
 const install = "install libibverbs1, librdmacm1 and ibverbs-providers (deb) or libibverbs and librdmacm (rpm)"

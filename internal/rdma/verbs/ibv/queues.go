@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"unsafe"
 
-	"rdmafs/internal/clib"
+	"rdmafs/internal/sys/clib"
 )
 
 // The types here are the hot path. Each keeps its C arguments in its own fields, pinned,

@@ -1,0 +1,116 @@
+// Package doctor goes through the steps of a mount, with the code that a mount uses, and reports each.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"rdmafs/internal/daemon/mounts"
+	"rdmafs/internal/nfs/attach"
+	"rdmafs/internal/nfs/groups"
+	"rdmafs/internal/options"
+	"rdmafs/internal/stats"
+	"rdmafs/internal/sys/userns"
+)
+
+// pings is how many round trips are timed.
+const pings = 21
+
+// Verdict is how a step went.
+type Verdict string
+
+// A mount works in spite of a Note, though perhaps not over RDMA, and does not after a Fail.
+const (
+	OK   Verdict = "ok"
+	Note Verdict = "note"
+	Fail Verdict = "FAIL"
+)
+
+// Finding is the outcome of one step. Where something is wrong, Text has the fix.
+type Finding struct {
+	Verdict    Verdict
+	Step, Text string
+}
+
+type examination struct {
+	settings *options.Mount
+	tell     func(Finding)
+	failed   bool
+}
+
+// Examine checks this machine and, if source is not empty, the way to that export. It reports whether a mount would work.
+func Examine(ctx context.Context, source string, settings *options.Mount, tell func(Finding)) bool {
+	e := &examination{settings: settings, tell: tell}
+	how, err := mounts.CheckAccess(settings.Kernel)
+	e.report("FUSE", how, err, Fail)
+	e.examineVerbs()
+	if source != "" {
+		e.examineExport(ctx, source)
+	} else if flavors := settings.Server.Security; len(flavors) == 0 || slices.Contains(flavors, "sys") {
+		e.examineGroups()
+	}
+	return !e.failed
+}
+
+// report tells the finding, or the problem with the given verdict.
+func (e *examination) report(step, finding string, problem error, verdict Verdict) {
+	if problem == nil {
+		e.tell(Finding{OK, step, finding})
+		return
+	}
+	e.failed = e.failed || verdict == Fail
+	e.tell(Finding{verdict, step, problem.Error()})
+}
+
+func (e *examination) examineExport(ctx context.Context, source string) {
+	target, err := attach.NewTarget(source, e.settings.Server, nil)
+	var export *attach.Export
+	if err == nil {
+		target.Observe = func(step, finding string, problem error) { e.report(step, finding, problem, Note) }
+		export, err = target.Attach(ctx)
+	}
+	if err != nil {
+		e.report("Mount", "", err, Fail)
+		return
+	}
+	defer export.Close(ctx)
+	var report stats.Report
+	export.Describe(&report)
+	e.report("Export", fmt.Sprintf("%s mounts with sec=%s, rsize=%d, wsize=%d", target.Path, report.Security, report.ReadSize, report.WriteSize), nil, OK)
+	if principal := export.Principal(); principal != "" {
+		e.report("Kerberos", "the server accepts the ticket of "+principal, nil, OK)
+	}
+	if export.SendsGroups() {
+		e.examineGroups()
+	}
+	e.report("Source port", target.DescribePort(export), nil, OK)
+	if e.settings.Kernel.LocalLocks != options.LocalAll {
+		e.report("Locks", "the server keeps them", export.CheckLocks(ctx), Note)
+	}
+	median, err := roundTrip(ctx, export)
+	e.report("Round trip", fmt.Sprintf("%v, the median of %d GETATTR calls", median.Round(time.Microsecond), pings), err, Fail)
+}
+
+// examineGroups says nothing to the many users whose groups all fit.
+func (e *examination) examineGroups() {
+	if limit := groups.Check(userns.Self()); limit != nil {
+		e.report("Groups", "", limit, Note)
+	}
+}
+
+func roundTrip(ctx context.Context, export *attach.Export) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	var times []time.Duration
+	for range pings {
+		start := time.Now()
+		if _, err := export.Ops.GetAttr(ctx, nil, export.Ops.Root().Handle); err != nil {
+			return 0, fmt.Errorf("%w: check the server's log", err)
+		}
+		times = append(times, time.Since(start))
+	}
+	slices.Sort(times)
+	return times[pings/2], nil
+}

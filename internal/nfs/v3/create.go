@@ -1,0 +1,131 @@
+package nfs3
+
+import (
+	"context"
+	"errors"
+
+	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/v3/wire"
+	"rdmafs/internal/rpc"
+	"rdmafs/internal/xdr"
+)
+
+// maxCreateRaces bounds how often Create may find a name taken and then gone.
+const maxCreateRaces = 8
+
+func (c *client) Make(ctx context.Context, who *nfs.Identity, name nfs.Name, object nfs.NewObject) (nfs.Entry, nfs.Update, error) {
+	args, initial := nameArgs(name), nfs.SetAttr{Mode: new(object.Mode &^ object.Umask)}
+	procedure := wire.Mknod
+	switch object.Type {
+	case nfs.Directory:
+		procedure = wire.Mkdir
+		wire.EncodeSetAttr(args, initial)
+	case nfs.Symlink:
+		if len(object.Target) > nfs.MaxPath {
+			return nfs.Entry{}, nfs.Update{}, nfs.ErrNameTooLong
+		}
+		procedure = wire.Symlink
+		wire.EncodeSetAttr(args, initial)
+		args.String(object.Target)
+	case nfs.BlockDevice, nfs.CharDevice:
+		args.Uint32(uint32(object.Type))
+		wire.EncodeSetAttr(args, initial)
+		args.Uint32(object.Device.Major)
+		args.Uint32(object.Device.Minor)
+	case nfs.Socket, nfs.FIFO:
+		args.Uint32(uint32(object.Type))
+		wire.EncodeSetAttr(args, initial)
+	default:
+		return nfs.Entry{}, nfs.Update{}, nfs.ErrBadType
+	}
+	return c.make(ctx, procedure, who, name, args, func() (bool, error) { return c.made(ctx, who, name, object) })
+}
+
+// make calls a procedure that creates name, and fetches whatever the reply leaves out.
+func (c *client) make(ctx context.Context, procedure rpc.Procedure, who *nfs.Identity, name nfs.Name, args *xdr.Encoder, tookEffect func() (bool, error)) (entry nfs.Entry, dir nfs.Update, err error) {
+	var attr *nfs.Attr
+	err = c.callAndCheck(ctx, newCall(procedure, who, args), func(r *rpc.Reply, ok bool) {
+		if ok {
+			entry.Handle, attr = wire.DecodePostOpHandle(&r.Decoder), postOp(r).After
+		}
+		dir = wcc(r)
+	}, tookEffect)
+	switch {
+	case err != nil:
+		return nfs.Entry{}, dir, err
+	case entry.Handle == "":
+		entry, _, err = c.Lookup(ctx, who, name)
+	default:
+		entry, err = c.complete(ctx, who, entry.Handle, attr)
+	}
+	return entry, dir, err
+}
+
+func (c *client) Create(ctx context.Context, who *nfs.Identity, name nfs.Name, spec nfs.NewFile) (created nfs.Created, err error) {
+	if spec.Exclusive {
+		created, err = c.createExclusive(ctx, who, name, spec.Mode&^spec.Umask)
+	} else {
+		created, err = c.createOrFind(ctx, who, name, spec.Mode&^spec.Umask)
+	}
+	switch {
+	case err != nil:
+	case created.Attr.Type == nfs.Directory:
+		err = nfs.ErrIsDir
+	case created.Attr.Type != nfs.Regular:
+		err = nfs.ErrExist
+	default:
+		created.File = &file{client: c, who: who, handle: created.Handle}
+		return created, nil
+	}
+	return nfs.Created{Dir: created.Dir}, err
+}
+
+// createOrFind avoids UNCHECKED, which would not say whether it made the file, and may change one that exists.
+func (c *client) createOrFind(ctx context.Context, who *nfs.Identity, name nfs.Name, mode nfs.Mode) (created nfs.Created, err error) {
+	for range maxCreateRaces {
+		created, err = c.createGuarded(ctx, who, name, mode, func() (bool, error) { return c.created(ctx, who, name, mode) })
+		exists := errors.Is(err, nfs.ErrExist)
+		// A server may check the right to create before it looks for the name.
+		if !exists && !errors.Is(err, nfs.ErrAccess) && !errors.Is(err, nfs.ErrROFS) {
+			return created, err
+		}
+		entry, dir, lookupErr := c.Lookup(ctx, who, name)
+		switch {
+		case lookupErr == nil:
+			return nfs.Created{Entry: entry, Dir: dir}, nil
+		case !exists:
+			return created, err
+		case !errors.Is(lookupErr, nfs.ErrNoEnt):
+			return created, lookupErr
+		}
+	}
+	return created, err
+}
+
+func (c *client) createGuarded(ctx context.Context, who *nfs.Identity, name nfs.Name, mode nfs.Mode, tookEffect func() (bool, error)) (nfs.Created, error) {
+	args := nameArgs(name)
+	args.Uint32(uint32(wire.Guarded))
+	wire.EncodeSetAttr(args, nfs.SetAttr{Mode: &mode})
+	entry, dir, err := c.make(ctx, wire.Create, who, name, args, tookEffect)
+	return nfs.Created{Entry: entry, Dir: dir, New: err == nil}, err
+}
+
+func (c *client) createExclusive(ctx context.Context, who *nfs.Identity, name nfs.Name, mode nfs.Mode) (nfs.Created, error) {
+	args := nameArgs(name)
+	args.Uint32(uint32(wire.Exclusive))
+	args.Uint64(uint64(nfs.NewCreateVerifier()))
+	entry, dir, err := c.make(ctx, wire.Create, who, name, args, nil)
+	if errors.Is(err, nfs.ErrNotSupported) {
+		return c.createGuarded(ctx, who, name, mode, nil) // A wrong guess would give two clients one lock file.
+	}
+	if err != nil {
+		return nfs.Created{Dir: dir}, err
+	}
+	// The call had no room for attributes, and the server may have stored its verifier in the times (RFC 1813 §3.3.8).
+	now := &nfs.SetTime{Now: true}
+	update, err := c.SetAttr(ctx, who, entry.Handle, nfs.SetAttr{Mode: &mode, Atime: now, Mtime: now})
+	if err == nil {
+		entry, err = c.complete(ctx, who, entry.Handle, update.After)
+	}
+	return nfs.Created{Entry: entry, Dir: dir, New: true}, err
+}

@@ -1,0 +1,135 @@
+package nfs3
+
+import (
+	"context"
+
+	"rdmafs/internal/buf"
+	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/v3/wire"
+	"rdmafs/internal/rpc"
+	"rdmafs/internal/xdr"
+)
+
+// file is a handle and its opener. The server does not know that it is open.
+type file struct {
+	client *client
+	who    *nfs.Identity
+	handle nfs.Handle
+}
+
+func (c *client) Open(_ context.Context, who *nfs.Identity, handle nfs.Handle, _ nfs.OpenMode) (nfs.Opened, error) {
+	return nfs.Opened{File: &file{client: c, who: who, handle: handle}}, nil
+}
+
+func (f *file) rangeArgs(offset uint64, count int) *xdr.Encoder {
+	args := handleArgs(f.handle)
+	args.Uint64(offset)
+	args.Uint32(uint32(count))
+	return args
+}
+
+func (f *file) Read(ctx context.Context, offset uint64, into buf.Span) (result nfs.ReadResult, err error) {
+	into = into.Slice(0, min(into.Len(), f.client.limits.MaxRead))
+	call := newCall(wire.Read, f.who, f.rangeArgs(offset, into.Len()))
+	call.Into, call.Locate = into, locateData
+	err = f.client.call(ctx, call, func(r *rpc.Reply, ok bool) {
+		if result.Update = postOp(r); !ok {
+			return
+		}
+		result.Count, result.EOF = r.Length(into.Len()), r.Bool()
+		if delivered := r.Data(); delivered != result.Count {
+			r.Failf("it counts %d bytes and holds %d", result.Count, delivered)
+		}
+		if result.Count == 0 && !result.EOF && into.Len() > 0 {
+			r.Failf("no data, yet not the end of the file")
+		}
+	})
+	if err != nil {
+		return nfs.ReadResult{Update: result.Update}, err
+	}
+	return result, nil
+}
+
+// locateData finds the length word of a READ's data.
+func locateData(results []byte) (offset int, found bool) {
+	d := xdr.NewDecoder(results)
+	if nfs.Status(d.Uint32()) != nfs.OK {
+		return 0, false
+	}
+	if d.Bool() {
+		d.Fixed(wire.AttrSize)
+	}
+	d.Fixed(2 * xdr.Unit) // The count and the end-of-file flag.
+	return d.Offset(), d.Err() == nil
+}
+
+func (f *file) Write(ctx context.Context, offset uint64, data buf.Span, stable bool) (result nfs.WriteResult, err error) {
+	data = data.Slice(0, min(data.Len(), f.client.limits.MaxWrite))
+	stability := wire.Unstable
+	if stable {
+		stability = wire.FileSync
+	}
+	args := f.rangeArgs(offset, data.Len())
+	args.Uint32(uint32(stability))
+	args.Uint32(uint32(data.Len()))
+	call := newCall(wire.Write, f.who, args)
+	call.Payload = data
+	err = f.client.call(ctx, call, func(r *rpc.Reply, ok bool) {
+		if result.Update = wcc(r); !ok {
+			return
+		}
+		result.Count = r.Length(data.Len())
+		committed := wire.Stability(r.Uint32())
+		result.Stable, result.Verifier = committed == wire.FileSync, nfs.Verifier(r.Uint64())
+		if committed > wire.FileSync {
+			r.Failf("stable_how %d", committed)
+		}
+		if result.Count == 0 && data.Len() > 0 {
+			r.Failf("it succeeded and took no data")
+		}
+	})
+	if err != nil {
+		return nfs.WriteResult{Update: result.Update}, err
+	}
+	return result, nil
+}
+
+func (f *file) Commit(ctx context.Context) (verifier nfs.Verifier, update nfs.Update, err error) {
+	const wholeFile = 0
+	err = f.client.call(ctx, newCall(wire.Commit, f.who, f.rangeArgs(0, wholeFile)), func(r *rpc.Reply, ok bool) {
+		if update = wcc(r); ok {
+			verifier = nfs.Verifier(r.Uint64())
+		}
+	})
+	return verifier, update, err
+}
+
+func (f *file) SetAttr(ctx context.Context, change nfs.SetAttr) (nfs.Update, error) {
+	return f.client.SetAttr(ctx, f.who, f.handle, change)
+}
+
+func (f *file) Close(context.Context) error { return nil }
+
+// Locks belong to another protocol, and the rest to version 4.2.
+
+func (f *file) Lock(context.Context, nfs.Lock) error { return nfs.ErrNotSupported }
+
+func (f *file) Unlock(context.Context, nfs.LockOwner, nfs.Range) error { return nfs.ErrNotSupported }
+
+func (f *file) TestLock(context.Context, nfs.Lock) (*nfs.Lock, error) {
+	return nil, nfs.ErrNotSupported
+}
+
+func (f *file) Seek(context.Context, uint64, bool) (uint64, error) { return 0, nfs.ErrNotSupported }
+
+func (f *file) Allocate(context.Context, uint64, uint64) (nfs.Update, error) {
+	return nfs.Update{}, nfs.ErrNotSupported
+}
+
+func (f *file) Deallocate(context.Context, uint64, uint64) (nfs.Update, error) {
+	return nfs.Update{}, nfs.ErrNotSupported
+}
+
+func (f *file) CopyFrom(context.Context, nfs.File, uint64, uint64, uint64) (uint64, nfs.Update, error) {
+	return 0, nfs.Update{}, nfs.ErrNotSupported
+}

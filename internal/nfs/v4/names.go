@@ -1,0 +1,122 @@
+package nfs4
+
+import (
+	"context"
+	"errors"
+
+	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/v4/session"
+	"rdmafs/internal/nfs/v4/wire"
+)
+
+// Lookup asks about the directory first: a failure ends a compound, and the name must be no older than the attributes.
+func (c *client) Lookup(ctx context.Context, who *nfs.Identity, name nfs.Name) (nfs.Entry, nfs.Update, error) {
+	var handle nfs.Handle
+	var dir, attrs wire.Attrs
+	compound := wire.On(wire.OpLookup, who, name.Dir)
+	c.getAttr(compound, &dir)
+	compound.Lookup(name.Name)
+	compound.GetFH(&handle)
+	c.getAttr(compound, &attrs)
+	if err := c.session.Do(ctx, compound); errors.Is(err, nfs.ErrWrongSec) && c.config.Security.Choose != nil {
+		entry, err := c.cross(ctx, who, name)
+		return entry, nfs.Update{After: dir.Object()}, err
+	} else if err != nil {
+		return nfs.Entry{}, nfs.Update{After: dir.Object()}, err
+	}
+	c.noteFilesystem(&attrs.Attr)
+	return nfs.Entry{Handle: handle, Attr: attrs.Attr}, nfs.Update{After: dir.Object()}, nil
+}
+
+func (c *client) ReadDir(ctx context.Context, who *nfs.Identity, dir nfs.Handle, position nfs.Position) (nfs.Page, error) {
+	var page nfs.Page
+	var attrs wire.Attrs
+	owners := c.owners
+	if c.config.NoReadDirPlus {
+		owners = nil
+	}
+	compound := wire.On(wire.OpReadDir, who, dir)
+	c.getAttr(compound, &attrs)
+	compound.ReadDir(position, c.listingSize, owners, &page)
+	err := c.session.Do(ctx, compound)
+	if errors.Is(err, nfs.ErrNotSame) { // The verifier is out of date, and with it the cookie.
+		err = nfs.ErrBadCookie
+	}
+	if err != nil {
+		page = nfs.Page{}
+	}
+	for i := range page.Entries {
+		if entry := &page.Entries[i]; entry.Handle != "" {
+			c.noteFilesystem(&entry.Attr)
+		}
+	}
+	page.Dir.After = attrs.Object()
+	return page, err
+}
+
+func (c *client) Link(ctx context.Context, who *nfs.Identity, object nfs.Handle, name nfs.Name) (nfs.Update, error) {
+	if err := c.state.Surrender(ctx, object); err != nil {
+		return nfs.Update{}, err
+	}
+	var dir wire.Changed
+	compound := wire.On(wire.OpLink, who, object)
+	compound.SaveFH()
+	compound.PutFH(name.Dir)
+	compound.Link(name.Name, &dir.Info)
+	c.thenGetAttr(compound, &dir.Attrs)
+	err := c.session.Do(ctx, compound)
+	if errors.Is(err, nfs.ErrIsDir) {
+		err = nfs.ErrPerm // As link(2) has it.
+	}
+	return dir.Update(), err
+}
+
+// Remove looks at the object first. REMOVE takes either kind, and another client may have swapped them.
+// Besides, Linux's server does not recall our own delegation, which would keep the file's space in use.
+func (c *client) Remove(ctx context.Context, who *nfs.Identity, name nfs.Name, isDirectory bool) (nfs.Update, error) {
+	var victim nfs.Handle
+	var dir wire.Changed
+	compound := wire.On(wire.OpRemove, who, name.Dir)
+	compound.Lookup(name.Name)
+	compound.GetFH(&victim)
+	compound.RequireDirectory(isDirectory)
+	compound.PutFH(name.Dir)
+	compound.Remove(name.Name, &dir.Info)
+	c.thenGetAttr(compound, &dir.Attrs)
+	err := c.session.Run(ctx, func(era *session.Era) error {
+		err := era.Call(ctx, compound, nil)
+		c.state.SurrenderLater(victim)
+		return err
+	})
+	switch {
+	case errors.Is(err, nfs.ErrSame):
+		err = nfs.ErrIsDir
+	case errors.Is(err, nfs.ErrNotSame):
+		err = nfs.ErrNotDir
+	}
+	return dir.Update(), err
+}
+
+func (c *client) Rename(ctx context.Context, who *nfs.Identity, from, to nfs.Name) (fromDir, toDir nfs.Update, err error) {
+	if c.state.PinsSpace() { // As in Remove. A LOOKUP of a free name would end the compound, so this takes a call.
+		if victim, _, err := c.Lookup(ctx, who, to); err == nil {
+			c.state.SurrenderLater(victim.Handle)
+		} else if session.Interrupted(err) {
+			return nfs.Update{}, nfs.Update{}, err
+		}
+	}
+	var source, target wire.Changed
+	compound := wire.On(wire.OpRename, who, from.Dir)
+	compound.SaveFH()
+	compound.PutFH(to.Dir)
+	compound.Rename(from.Name, to.Name, &source.Info, &target.Info)
+	c.thenGetAttr(compound, &target.Attrs)
+	if from.Dir != to.Dir {
+		compound.PutFH(from.Dir)
+		c.getAttr(compound, &source.Attrs)
+	}
+	if err = c.session.Do(ctx, compound); from.Dir == to.Dir {
+		source.Attrs = target.Attrs
+	}
+	return source.Update(), target.Update(), err
+}

@@ -1,0 +1,224 @@
+package state
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"slices"
+
+	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/v4/wire"
+)
+
+const (
+	// maxKept bounds the delegations in use, and maxReturning those on their way back before no more are asked for.
+	maxKept      = 4096
+	maxReturning = 256
+	// maxReaders bounds the identities that a delegation remembers.
+	maxReaders = 8
+	// bulkySize is the size from which a removed file's space should not stay pinned by its delegation.
+	bulkySize = 1 << 20
+)
+
+// delegations is the part of a Table that is about them.
+type delegations struct {
+	delegated map[wire.StateID]*file
+	// recent holds the *file of each that is kept, the one least recently opened first. bulky counts the large ones.
+	recent list.List
+	bulky  int
+	// upsets counts the events after which a delegation in a reply that is on its way may have been recalled already.
+	upsets uint64
+}
+
+// delegation is the server's promise to tell us before a file changes.
+type delegation struct {
+	id wire.StateID
+	// readers are those whom the server has let open the file. The first of them got the delegation.
+	readers []*nfs.Identity
+	bulky   bool
+	// place is in Table.recent, or nil once the delegation is to go back.
+	place *list.Element
+}
+
+func (d *delegation) kept() bool { return d.place != nil }
+
+func (d *delegation) admits(who *nfs.Identity) bool { return slices.ContainsFunc(d.readers, who.Equal) }
+
+// Delegated reports whether a delegation on the file can be relied on. It never waits for the server.
+func (t *Table) Delegated(handle nfs.Handle) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.reliable(t.files[handle])
+}
+
+// PinsSpace reports whether a large file is delegated.
+func (t *Table) PinsSpace() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.bulky > 0
+}
+
+// The methods from here to Surrender need t.mu.
+
+func (t *Table) reliable(f *file) bool {
+	return f != nil && f.delegation != nil && f.delegation.kept() && t.session.Vouches()
+}
+
+func (t *Table) openLocally(f *file, who *nfs.Identity, mode nfs.OpenMode) *File {
+	if mode != nfs.OpenRead || !t.reliable(f) || !f.delegation.admits(who) {
+		return nil
+	}
+	t.recent.MoveToBack(f.delegation.place)
+	return t.newFile(f, t.openOf(f, who), mode)
+}
+
+func (t *Table) wantsDelegation(f *file) bool {
+	writing := slices.ContainsFunc(f.opens, func(o *open) bool { return o.granted&nfs.OpenWrite != 0 || o.writers > 0 })
+	return f.delegation == nil && !writing && len(f.locks) == 0 && !t.backlogged() && t.session.Vouches()
+}
+
+func (t *Table) backlogged() bool { return len(t.delegated)-t.recent.Len() >= maxReturning }
+
+// adopt notes that the server has let who open a file, and takes any delegation that came with that.
+func (t *Table) adopt(f *file, result wire.OpenResult, who *nfs.Identity, size uint64, keep bool) {
+	if id := result.Delegation; !id.IsZero() && t.delegated[id] == nil {
+		t.dropDelegation(f)
+		f.delegation, t.delegated[id] = &delegation{id: id, bulky: size >= bulkySize}, f
+		if keep && result.Keepable {
+			t.keep(f)
+		} else {
+			t.schedule(f)
+		}
+	}
+	if d := f.delegation; d != nil && len(d.readers) < maxReaders && !d.admits(who) {
+		d.readers = append(d.readers, who)
+	}
+}
+
+func (t *Table) keep(f *file) {
+	f.delegation.place = t.recent.PushBack(f)
+	if f.delegation.bulky {
+		t.bulky++
+	}
+	t.keepOnly(maxKept)
+}
+
+func (t *Table) keepOnly(n int) {
+	for t.recent.Len() > n {
+		oldest := t.recent.Front().Value.(*file)
+		t.giveUp(oldest)
+		t.schedule(oldest)
+	}
+}
+
+// giveUp stops relying on a file's delegation, if it has one, and leaves its return to tidy.
+func (t *Table) giveUp(f *file) {
+	if d := f.delegation; d != nil && d.kept() {
+		t.recent.Remove(d.place)
+		if d.place = nil; d.bulky {
+			t.bulky--
+		}
+	}
+}
+
+// dropDelegation forgets a delegation that the server no longer has.
+func (t *Table) dropDelegation(f *file) {
+	if f.delegation != nil {
+		t.giveUp(f)
+		delete(t.delegated, f.delegation.id)
+		f.delegation = nil
+	}
+}
+
+// surrender returns the file's delegation, if it has one.
+func (u *turn) surrender() error {
+	if u.file.delegation == nil {
+		return nil
+	}
+	u.giveUp(u.file)
+	err := u.tidy()
+	if err != nil {
+		u.schedule(u.file) // The caller may give up.
+	}
+	return err
+}
+
+func (u *turn) returnDelegation() error {
+	d := u.file.delegation
+	var who *nfs.Identity
+	if len(d.readers) > 0 {
+		who = d.readers[0]
+	}
+	c := wire.On(wire.OpDelegReturn, who, u.file.handle)
+	c.DelegReturn(d.id)
+	err := u.call(c, func(outcome error, _ bool) {
+		if (final(outcome) || errors.Is(outcome, nfs.ErrBadStateID)) && u.file.delegation == d {
+			u.dropDelegation(u.file)
+		}
+	})
+	if errors.Is(err, nfs.ErrBadStateID) { // Its recall crossed an earlier return.
+		return nil
+	}
+	return err
+}
+
+// Surrender returns a file's delegation, if it has one, so that a change of ours does not wait for its recall.
+func (t *Table) Surrender(ctx context.Context, handle nfs.Handle) error {
+	if !t.disown(handle) {
+		return nil
+	}
+	return t.tidyNow(ctx, handle)
+}
+
+// SurrenderLater is Surrender without the wait.
+func (t *Table) SurrenderLater(handle nfs.Handle) {
+	if t.disown(handle) {
+		t.tidyLater(handle)
+	}
+}
+
+func (t *Table) disown(handle nfs.Handle) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.files[handle]
+	if f == nil || f.delegation == nil {
+		return false
+	}
+	t.giveUp(f)
+	return true
+}
+
+// Recall implements session.Holder.
+func (t *Table) Recall(id wire.StateID, handle nfs.Handle) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.delegated[id]
+	if f == nil { // The reply that grants it has been overtaken (RFC 8881 §2.10.6.3), or lost.
+		f = t.pin(handle)
+		defer t.unpin(f)
+		if f.delegation != nil || t.backlogged() {
+			t.upsets++
+			return
+		}
+		f.delegation, t.delegated[id] = &delegation{id: id}, f
+	}
+	t.giveUp(f)
+	if t.schedule(f); f.queued != nil {
+		t.untidy.MoveToFront(f.queued) // Another client is waiting.
+	}
+}
+
+// RecallAny implements session.Holder.
+func (t *Table) RecallAny(keep int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.keepOnly(keep)
+}
+
+// Distrust implements session.Holder.
+func (t *Table) Distrust() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.upsets++
+	t.keepOnly(0)
+}

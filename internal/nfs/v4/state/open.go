@@ -1,0 +1,246 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/v4/session"
+	"rdmafs/internal/nfs/v4/wire"
+)
+
+// open is one identity's open of a file. It has an owner to itself, so that a
+// file can be created and opened before its handle, and with that its gate, is known.
+type open struct {
+	who   *nfs.Identity
+	owner uint64
+	// readers and writers count its Files. forLocks is what locks have needed on top.
+	readers, writers int
+	forLocks         nfs.OpenMode
+
+	// granted is 0 while the server does not know of the open: under a delegation, or after it was lost.
+	granted nfs.OpenMode
+	id      wire.StateID
+	epoch   int
+	// asked has a bit for each mode that an OPEN named, since only those can be downgraded to (RFC 8881 §18.18.3).
+	asked uint8
+	// unsure is what an OPEN asked for whose reply was lost. Only another OPEN can tell its stateid, for a CLOSE.
+	unsure nfs.OpenMode
+	// refused says that the server would not open the file again.
+	refused bool
+}
+
+func (o *open) count(mode nfs.OpenMode, delta int) {
+	if mode&nfs.OpenRead != 0 {
+		o.readers += delta
+	}
+	if mode&nfs.OpenWrite != 0 {
+		o.writers += delta
+	}
+}
+
+func (o *open) grant(id wire.StateID, mode nfs.OpenMode, era *session.Era) {
+	if id != o.id || o.epoch != era.Epoch() {
+		o.forget()
+	}
+	o.id, o.epoch, o.unsure, o.refused = id, era.Epoch(), 0, false
+	o.granted |= mode
+	o.asked |= 1 << mode
+}
+
+func (o *open) forget() { o.id, o.granted, o.asked = wire.StateID{}, 0, 0 }
+
+// needs returns what o has to be open for.
+func (f *file) needs(o *open) (mode nfs.OpenMode) {
+	if o.readers > 0 {
+		mode |= nfs.OpenRead
+	}
+	if o.writers > 0 {
+		mode |= nfs.OpenWrite
+	}
+	if mode != 0 || slices.ContainsFunc(f.locks, func(h *holder) bool { return h.open == o && !h.empty() }) {
+		mode |= o.forLocks
+	}
+	return mode
+}
+
+// openOf needs t.mu, and a pin that lasts until the record is counted or granted.
+func (t *Table) openOf(f *file, who *nfs.Identity) *open {
+	for _, o := range f.opens {
+		if o.who.Equal(who) {
+			return o
+		}
+	}
+	o := &open{who: who, owner: t.nextOwner.Add(1)}
+	f.opens = append(f.opens, o)
+	return o
+}
+
+// File is one use of an open.
+type File struct {
+	table *Table
+	file  *file
+	open  *open
+	mode  nfs.OpenMode
+	// closed is guarded by table.mu.
+	closed bool
+}
+
+// newFile needs t.mu.
+func (t *Table) newFile(f *file, o *open, mode nfs.OpenMode) *File {
+	o.count(mode, 1)
+	return &File{table: t, file: f, open: o, mode: mode}
+}
+
+// Handle returns the file's handle.
+func (f *File) Handle() nfs.Handle { return f.file.handle }
+
+// Who returns the identity that opened the file.
+func (f *File) Who() *nfs.Identity { return f.open.who }
+
+// Open opens a file. If that takes a call, ask adds to its compound, and the
+// attributes that it has stored in attrs are those that a delegation would vouch for.
+func (t *Table) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle, mode nfs.OpenMode, attrs *wire.Attrs, ask func(*wire.Compound)) (*File, error) {
+	t.mu.Lock()
+	f := t.pin(handle) // It keeps the owner from one attempt to the next.
+	opened := t.openLocally(f, who, mode)
+	t.mu.Unlock()
+	defer func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if opened == nil && f.nextChore() != nil {
+			t.schedule(f)
+		}
+		t.unpin(f)
+	}()
+	if opened != nil {
+		return opened, nil
+	}
+	err := t.change(ctx, handle, func(u *turn) error {
+		if mode&nfs.OpenWrite != 0 {
+			if err := u.surrender(); err != nil {
+				return err
+			}
+		}
+		o, upsets := t.openOf(f, who), t.upsets
+		want := mode == nfs.OpenRead && t.wantsDelegation(f)
+		var result wire.OpenResult
+		c := u.openCompound(o, wire.OpenArgs{Mode: mode, Claim: wire.ClaimHandle, WantDelegation: want}, &result)
+		c.Optionally()
+		ask(c)
+		return u.call(c, func(outcome error, abandoned bool) {
+			if unknown(outcome) && o.granted == 0 {
+				o.unsure = mode
+			}
+			if outcome != nil {
+				return
+			}
+			o.grant(result.ID, mode, u.era)
+			t.adopt(f, result, who, attrs.Size, want && !abandoned && upsets == t.upsets && attrs.Object() != nil)
+			if !abandoned {
+				opened = t.newFile(f, o, mode)
+			}
+		})
+	})
+	return opened, err
+}
+
+func (u *turn) openCompound(o *open, args wire.OpenArgs, result *wire.OpenResult) *wire.Compound {
+	args.Owner = wire.Owner{Client: u.era.Client(), Open: o.owner}
+	c := wire.On(wire.OpOpen, o.who, u.file.handle)
+	c.Open(args, result)
+	return c
+}
+
+// widen has the server grant mode to an open that is in use.
+func (u *turn) widen(o *open, mode nfs.OpenMode, claim wire.Claim) error {
+	args := wire.OpenArgs{Mode: mode, Claim: claim}
+	if claim == wire.ClaimDelegation {
+		args.Delegation = u.file.delegation.id
+	}
+	var result wire.OpenResult
+	return u.call(u.openCompound(o, args, &result), func(outcome error, _ bool) {
+		if outcome == nil {
+			o.grant(result.ID, mode, u.era)
+			u.adopt(u.file, result, o.who, 0, false)
+		}
+	})
+}
+
+// ErrNoHandle is the result of a Create that made the file, but was not told its handle.
+var ErrNoHandle = errors.New("the server withheld the new file's handle")
+
+// Create makes a file and opens it. ask adds to the compound, in which the new file is then the current one.
+func (t *Table) Create(ctx context.Context, who *nfs.Identity, dir nfs.Handle, creation wire.Creation, mode nfs.OpenMode, ask func(*wire.Compound)) (*File, wire.ChangeInfo, error) {
+	o := &open{who: who, owner: t.nextOwner.Add(1)}
+	var created *File
+	var info wire.ChangeInfo
+	err := t.session.Run(ctx, func(era *session.Era) error {
+		var result wire.OpenResult
+		var handle nfs.Handle
+		c := wire.On(wire.OpOpen, who, dir)
+		c.Open(wire.OpenArgs{Owner: wire.Owner{Client: era.Client(), Open: o.owner}, Mode: mode, Create: &creation}, &result)
+		c.Optionally()
+		c.GetFH(&handle)
+		ask(c)
+		record := func() *File {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			f := t.pin(handle)
+			defer t.unpin(f)
+			o.grant(result.ID, mode, era)
+			f.opens = append(f.opens, o)
+			t.adopt(f, result, who, 0, false)
+			return t.newFile(f, o, mode)
+		}
+		err := era.Call(ctx, c, func(outcome error) {
+			if outcome == nil && handle != "" {
+				record().Abandon()
+			}
+		})
+		if err != nil {
+			return err
+		}
+		if info = result.Dir; handle == "" {
+			return ErrNoHandle
+		}
+		created = record()
+		return nil
+	})
+	return created, info, err
+}
+
+// release ends the use, with whatever locks rest on it alone, and reports whether the server has to be told.
+func (f *File) release() bool {
+	t := f.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if f.closed {
+		return false
+	}
+	f.closed = true
+	defer t.unpin(t.pin(f.file.handle))
+	for _, h := range f.file.locks {
+		if h.through = slices.DeleteFunc(h.through, func(other *File) bool { return other == f }); len(h.through) == 0 {
+			h.release(everything)
+		}
+	}
+	f.open.count(f.mode, -1)
+	return f.file.nextChore() != nil
+}
+
+// Close ends the use of the file. If it fails, the server is told in the background.
+func (f *File) Close(ctx context.Context) error {
+	if !f.release() {
+		return nil
+	}
+	return f.table.tidyNow(ctx, f.file.handle)
+}
+
+// Abandon is Close without the wait.
+func (f *File) Abandon() {
+	if f.release() {
+		f.table.tidyLater(f.file.handle)
+	}
+}

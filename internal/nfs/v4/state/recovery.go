@@ -1,0 +1,158 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/v4/session"
+	"rdmafs/internal/nfs/v4/wire"
+)
+
+var (
+	errOpenLost   = errors.New("the server has dropped the open that it rested on")
+	errOtherScope = errors.New("it was granted by a server of another scope")
+)
+
+// recoverEach runs work on every file, and leaves what follows from it to the janitors of the next era.
+func (t *Table) recoverEach(ctx context.Context, era *session.Era, work func(*turn) error) error {
+	return t.each(func(handle nfs.Handle) error {
+		defer t.tidyLater(handle)
+		return session.Persist(ctx, func() error { return t.takeTurn(ctx, era, handle, work) })
+	})
+}
+
+// Reclaim implements session.Holder (RFC 8881 §8.4.2.1). An open that it cannot
+// reclaim is made again when the grace period is over. Such a lock is lost.
+func (t *Table) Reclaim(ctx context.Context, era *session.Era) error {
+	return t.recoverEach(ctx, era, func(u *turn) error {
+		u.dropDelegation(u.file)
+		for _, o := range slices.Clone(u.file.opens) {
+			if err := u.reclaimOpen(o); err != nil {
+				return err
+			}
+		}
+		for _, h := range slices.Clone(u.file.locks) {
+			if err := u.reclaimLocks(h); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (u *turn) reclaimOpen(o *open) error {
+	if o.unsure = 0; o.granted == 0 || o.epoch == u.era.Epoch() {
+		return nil
+	}
+	mode := u.file.needs(o) & o.granted
+	if mode == 0 {
+		o.forget()
+		return nil
+	}
+	if !u.era.MayReclaim(o.epoch) {
+		u.loseOpen(o, errOtherScope)
+		return nil
+	}
+	err := u.widen(o, mode, wire.ClaimPrevious)
+	if session.Interrupted(err) {
+		return err
+	}
+	if err != nil {
+		u.loseOpen(o, err)
+	}
+	return nil
+}
+
+func (u *turn) loseOpen(o *open, cause error) {
+	o.forget()
+	for _, h := range u.file.locks {
+		if h.open == o {
+			u.loseLocks(h, cause)
+		}
+	}
+}
+
+func (u *turn) loseLocks(h *holder, cause error) {
+	u.lose(h, cause)
+	h.id, h.unsure = wire.StateID{}, nil
+}
+
+func (u *turn) reclaimLocks(h *holder) error {
+	if h.epoch != u.era.Epoch() { // A second try keeps them, to unlock what was reclaimed and has since been released.
+		h.id, h.unsure = wire.StateID{}, nil
+		h.epoch, h.reclaiming = u.era.Epoch(), true
+	}
+	if !h.reclaiming {
+		return nil
+	}
+	for _, lock := range slices.Clone(h.held) {
+		if h.lost {
+			break
+		}
+		err := u.lock(h, lock, true, func(outcome error, _ bool) {
+			if outcome == nil && !slices.Contains(h.held, lock) { // Its owner has let go meanwhile.
+				h.unsure.Put(lock)
+			}
+		})
+		if session.Interrupted(err) {
+			return err
+		}
+		if err != nil {
+			u.lose(h, err)
+		}
+	}
+	h.reclaiming = false
+	return nil
+}
+
+// Audit implements session.Holder (RFC 8881 §8.5).
+func (t *Table) Audit(ctx context.Context, era *session.Era) error {
+	return t.recoverEach(ctx, era, func(u *turn) error {
+		if d := u.file.delegation; d != nil {
+			if err := u.audit(d.id, func(error) { u.dropDelegation(u.file) }); err != nil {
+				return err
+			}
+		}
+		for _, h := range slices.Clone(u.file.locks) {
+			if err := u.audit(h.id, func(cause error) { u.loseLocks(h, cause) }); err != nil {
+				return err
+			}
+		}
+		for _, o := range slices.Clone(u.file.opens) {
+			if err := u.audit(o.id, func(error) { u.loseOpen(o, errOpenLost) }); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// audit calls drop unless the server confirms that it honours a stateid.
+func (u *turn) audit(id wire.StateID, drop func(cause error)) error {
+	if id.IsZero() {
+		return nil
+	}
+	var status nfs.Status
+	test := wire.New(wire.OpTestStateID, nil)
+	test.TestStateID(id, &status)
+	err := u.call(test, func(error, bool) {})
+	switch {
+	case session.Interrupted(err):
+		return err
+	case err != nil:
+		drop(err)
+		return nil
+	case status == nfs.OK:
+		return nil
+	case revoked(status):
+		free := wire.New(wire.OpFreeStateID, nil)
+		free.FreeStateID(id)
+		if err := u.call(free, func(error, bool) {}); session.Interrupted(err) {
+			return err
+		}
+	}
+	drop(status)
+	return nil
+}

@@ -1,0 +1,153 @@
+package nfs4
+
+import (
+	"context"
+	"strings"
+
+	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/v4/wire"
+	"rdmafs/internal/xdr"
+)
+
+const (
+	userPrefix = "user."
+	aclName    = "system.nfs4_acl"
+	// usualKeys is a run of keys that still fits an inline reply.
+	usualKeys = 2048
+	// maxKeyList is the most that listxattr(2) returns.
+	maxKeyList = 64 << 10
+)
+
+// userKey returns what the server calls a user's attribute (RFC 8276 §3).
+func userKey(name string) (string, error) {
+	key, found := strings.CutPrefix(name, userPrefix)
+	switch {
+	case !found:
+		return "", nfs.ErrNotSupported
+	case key == "":
+		return "", nfs.ErrInval
+	default:
+		return key, nil
+	}
+}
+
+func (c *client) isACL(name string) bool { return name == aclName && (c.acls || c.nested.Load()) }
+
+func (c *client) doOptional(ctx context.Context, op wire.Op, compound *wire.Compound) error {
+	return c.optional(op, func() error { return c.session.Do(ctx, compound) })
+}
+
+func (c *client) GetXattr(ctx context.Context, who *nfs.Identity, object nfs.Handle, name string) ([]byte, error) {
+	if c.isACL(name) {
+		return c.getACL(ctx, who, object)
+	}
+	key, err := userKey(name)
+	if err != nil {
+		return nil, err
+	}
+	var value []byte
+	compound := wire.On(wire.OpGetXattr, who, object)
+	compound.GetXattr(key, &value)
+	if err := c.doOptional(ctx, wire.OpGetXattr, compound); err != nil {
+		return nil, err
+	}
+	return value, nil
+}
+
+func (c *client) getACL(ctx context.Context, who *nfs.Identity, object nfs.Handle) ([]byte, error) {
+	var attrs wire.Attrs
+	switch err := c.ask(ctx, who, object, wire.Bitmap{}.With(wire.AttrACL), &attrs); {
+	case err != nil:
+		return nil, err
+	case !attrs.Have.Has(wire.AttrACL):
+		return nil, nfs.ErrNotSupported
+	default:
+		return attrs.ACL, nil
+	}
+}
+
+func (c *client) SetXattr(ctx context.Context, who *nfs.Identity, object nfs.Handle, name string, value []byte, mode nfs.XattrMode) (nfs.Update, error) {
+	if len(value) > wire.MaxXattr {
+		return nfs.Update{}, nfs.ErrXattrTooBig
+	}
+	if c.isACL(name) {
+		return c.setACL(ctx, who, object, value, mode)
+	}
+	return c.changeXattr(ctx, wire.OpSetXattr, who, object, name, func(compound *wire.Compound, key string, info *wire.ChangeInfo) {
+		compound.SetXattr(key, value, mode, info)
+	})
+}
+
+func (c *client) RemoveXattr(ctx context.Context, who *nfs.Identity, object nfs.Handle, name string) (nfs.Update, error) {
+	if c.isACL(name) { // Every object has one.
+		return nfs.Update{}, nfs.ErrInval
+	}
+	return c.changeXattr(ctx, wire.OpRemoveXattr, who, object, name, (*wire.Compound).RemoveXattr)
+}
+
+func (c *client) changeXattr(ctx context.Context, op wire.Op, who *nfs.Identity, object nfs.Handle, name string, add func(*wire.Compound, string, *wire.ChangeInfo)) (nfs.Update, error) {
+	key, err := userKey(name)
+	if err != nil {
+		return nfs.Update{}, err
+	}
+	var changed wire.Changed
+	compound := wire.On(op, who, object)
+	add(compound, key, &changed.Info)
+	c.thenGetAttr(compound, &changed.Attrs)
+	err = c.optional(op, func() error {
+		if err := c.state.Surrender(ctx, object); err != nil {
+			return err
+		}
+		return c.session.Do(ctx, compound)
+	})
+	return changed.Update(), err
+}
+
+func (c *client) setACL(ctx context.Context, who *nfs.Identity, object nfs.Handle, acl []byte, mode nfs.XattrMode) (nfs.Update, error) {
+	if mode == nfs.XattrCreate {
+		return nfs.Update{}, nfs.ErrExist
+	}
+	if !wellFormedACL(acl) {
+		return nfs.Update{}, nfs.ErrInval
+	}
+	if err := c.state.Surrender(ctx, object); err != nil {
+		return nfs.Update{}, err
+	}
+	var attrs wire.Attrs
+	compound := wire.On(wire.OpSetAttr, who, object)
+	compound.SetAttr(wire.StateID{}, wire.SetACL(acl))
+	c.thenGetAttr(compound, &attrs)
+	return updateFrom(&attrs, c.session.Do(ctx, compound))
+}
+
+// wellFormedACL reports whether acl is an array of nfsace4, since it goes into the call as it is.
+func wellFormedACL(acl []byte) bool {
+	const fixedPart = 3 * xdr.Unit
+	d := xdr.NewDecoder(acl)
+	for range d.Length(len(acl) / fixedPart) {
+		d.Fixed(fixedPart)
+		d.Opaque(len(acl))
+	}
+	return d.Err() == nil && len(d.Rest()) == 0
+}
+
+// ListXattrs leaves the ACL out, so that a program that copies attributes does not take it to where it means nothing.
+func (c *client) ListXattrs(ctx context.Context, who *nfs.Identity, object nfs.Handle) ([]string, error) {
+	var names []string
+	var run wire.Keys
+	for size, total := usualKeys, 0; !run.Last; size = min(maxKeyList, c.listingSize) {
+		compound := wire.On(wire.OpListXattrs, who, object)
+		compound.ListXattrs(run.Cookie, size, &run)
+		if err := c.doOptional(ctx, wire.OpListXattrs, compound); err != nil {
+			return nil, err
+		}
+		for _, key := range run.Keys {
+			names = append(names, userPrefix+key)
+			total += len(userPrefix) + len(key) + 1
+		}
+		if total > maxKeyList {
+			return nil, nfs.ErrXattrTooBig
+		}
+	}
+	return names, nil
+}
