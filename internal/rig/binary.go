@@ -22,6 +22,7 @@ var Binary string
 
 // Main builds the binary, unless RDMAFS_TEST_BINARY names one, runs the tests and exits.
 func Main(m *testing.M) {
+	isolate()
 	if Binary = os.Getenv("RDMAFS_TEST_BINARY"); Binary != "" {
 		os.Exit(m.Run())
 	}
