@@ -15,6 +15,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
+	"rdmafs/internal/job"
 	"rdmafs/internal/sys/memory"
 )
 
@@ -27,6 +28,8 @@ const (
 // command is one subcommand. operands is their synopsis, with optional ones in brackets.
 type command struct {
 	name, operands, summary string
+	// trailer is the synopsis of the words that must follow "--", and may be empty.
+	trailer string
 	// alias is another name that works, and may be empty.
 	alias  string
 	define func(*pflag.FlagSet) runner
@@ -39,6 +42,7 @@ type runner func(ctx context.Context, log *logrus.Logger, operands []string) err
 
 func commands() []command {
 	return []command{
+		runCommand,
 		mountCommand, unmountCommand, serveCommand, statsCommand, topCommand,
 		doctorCommand, exportsCommand, completionCommand, manualCommand(),
 	}
@@ -78,6 +82,9 @@ func main() {
 }
 
 func dispatch(ctx context.Context, log *logrus.Logger) error {
+	if job.IsKeeper() {
+		return endAs(job.Keep(log))
+	}
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "mount.") {
 		return helperCommand.run(ctx, log, os.Args[1:])
 	}
@@ -95,6 +102,8 @@ func run(ctx context.Context, log *logrus.Logger, args []string) error {
 		return nil
 	case completeVerb:
 		return complete(args[1:])
+	case job.DaemonVerb:
+		return serveJob(log, args[1:])
 	case "help", "--help", "-h":
 		if len(args) == 1 {
 			writeOverview(os.Stdout)
@@ -125,10 +134,9 @@ func (c command) run(ctx context.Context, log *logrus.Logger, args []string) err
 	flags, work := c.flags()
 	err := flags.Parse(args)
 	if errors.Is(err, pflag.ErrHelp) {
+		fmt.Printf("Usage: rdmafs %s %s\n\n%s\n", c.name, c.describe().Synopsis(), c.summary)
 		if flags.HasFlags() {
-			fmt.Printf("Usage: rdmafs %s %s [flags]\n\n%s\n\nFlags:\n%s", c.name, c.operands, c.summary, flags.FlagUsagesWrapped(80))
-		} else {
-			fmt.Printf("Usage: rdmafs %s %s\n\n%s\n", c.name, c.operands, c.summary)
+			fmt.Printf("\nFlags:\n%s", flags.FlagUsagesWrapped(80))
 		}
 		if c.details != nil {
 			c.details(os.Stdout)
@@ -138,18 +146,26 @@ func (c command) run(ctx context.Context, log *logrus.Logger, args []string) err
 	if err != nil {
 		return usagef("%v: see `rdmafs %s --help`", err, c.name)
 	}
-	most := len(strings.Fields(c.operands))
-	if given := flags.NArg(); given > most || given < most-strings.Count(c.operands, "[") {
-		return usagef("usage: rdmafs %s %s: see `rdmafs %s --help`", c.name, c.operands, c.name)
+	if !c.fits(flags) {
+		return usagef("usage: rdmafs %s: see `rdmafs %s --help`", c.describe().Usage(), c.name)
 	}
 	return work(ctx, log, flags.Args())
+}
+
+// fits reports whether the operands are as many as the synopsis has.
+func (c command) fits(flags *pflag.FlagSet) bool {
+	given, most := flags.NArg(), len(strings.Fields(c.operands))
+	if c.trailer != "" {
+		return flags.ArgsLenAtDash() == most && given > most
+	}
+	return given <= most && given >= most-strings.Count(c.operands, "[")
 }
 
 func writeOverview(w io.Writer) {
 	const synopsisWidth = 17
 	fmt.Fprint(w, "rdmafs mounts NFS exports over RDMA, without root.\n\nCommands:\n")
 	for _, c := range commands() {
-		synopsis := c.name + " " + c.operands
+		synopsis := c.describe().Usage()
 		if len(synopsis) > synopsisWidth {
 			synopsis += "\n  " + strings.Repeat(" ", synopsisWidth)
 		}

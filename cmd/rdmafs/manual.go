@@ -45,5 +45,5 @@ func program() manual.Program {
 func (c command) describe() manual.Command {
 	flags, _ := c.flags()
 	onMount := c.name == unmountCommand.name || c.name == statsCommand.name || c.name == topCommand.name
-	return manual.Command{Name: c.name, Alias: c.alias, Operands: c.operands, Summary: c.summary, Flags: flags, OnMount: onMount}
+	return manual.Command{Name: c.name, Alias: c.alias, Operands: c.operands, Trailer: c.trailer, Summary: c.summary, Flags: flags, OnMount: onMount}
 }

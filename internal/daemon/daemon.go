@@ -107,13 +107,17 @@ func (d *Daemon) attach(ctx context.Context, config Config) error {
 func (d *Daemon) Run(ctx context.Context) error {
 	defer d.force()
 	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
+	return d.run(ctx, d.losePatience)
+}
+
+func (d *Daemon) run(ctx context.Context, losePatience func(context.Context)) error {
 	go d.returnMemory()
 	select {
 	case <-d.server.Done():
 	case <-ctx.Done():
 	case <-d.forced.Done():
 	}
-	go d.losePatience(ctx)
+	go losePatience(ctx)
 
 	if err := d.server.Unmount(d.patience); err != nil {
 		d.log.Warn(err)

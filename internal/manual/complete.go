@@ -94,6 +94,9 @@ func (p Program) complete(before []string, word string, around Surroundings) Com
 }
 
 func (c Command) complete(before []string, word string, around Surroundings) Completion {
+	if c.Trailer != "" && slices.Contains(before, "--") {
+		return Completion{kind: files}
+	}
 	operands := strings.Fields(c.Operands)
 	var awaited *pflag.Flag
 	for _, arg := range before {

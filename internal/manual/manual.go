@@ -1,11 +1,17 @@
 // Package manual turns the commands' flag sets and the table of mount options into man pages and shell completions.
 package manual
 
-import "github.com/spf13/pflag"
+import (
+	"strings"
+
+	"github.com/spf13/pflag"
+)
 
 // Command describes a command. Operands is their synopsis, with optional ones in brackets.
 type Command struct {
 	Name, Operands, Summary string
+	// Trailer is the synopsis of the words that follow "--", and may be empty.
+	Trailer string
 	// Alias is another name that works, and may be empty.
 	Alias string
 	Flags *pflag.FlagSet
@@ -30,9 +36,20 @@ func (c Command) flags() (all []*pflag.Flag) {
 	return all
 }
 
-func (c Command) synopsis() string {
+// Synopsis returns what follows the command's name.
+func (c Command) Synopsis() string {
 	if !c.Flags.HasFlags() {
-		return c.Operands
+		return c.withTrailer(c.Operands)
 	}
-	return c.Operands + " [flags]"
+	return c.withTrailer(c.Operands + " [flags]")
+}
+
+// Usage returns the command's name and what must follow it.
+func (c Command) Usage() string { return c.withTrailer(c.Name + " " + c.Operands) }
+
+func (c Command) withTrailer(words string) string {
+	if c.Trailer != "" {
+		words += " -- " + c.Trailer
+	}
+	return strings.TrimSpace(words)
 }

@@ -22,11 +22,11 @@ func (p Program) Page(name string) (string, error) {
 	}
 	var synopsis, commands strings.Builder
 	for _, c := range p.Commands {
-		fmt.Fprintf(&synopsis, ".B rdmafs %s\n%s\n.br\n", c.Name, roff(c.synopsis()))
+		fmt.Fprintf(&synopsis, ".B rdmafs %s\n%s\n.br\n", c.Name, roff(c.Synopsis()))
 		if c.Alias != "" {
 			c.Summary += " It can also be spelled " + c.Alias + "."
 		}
-		fmt.Fprintf(&commands, ".SS %s\n%s\n%s", roff(c.Name+" "+c.Operands), roff(c.Summary), flagList(c))
+		fmt.Fprintf(&commands, ".SS %s\n%s\n%s", roff(c.Usage()), roff(c.Summary), flagList(c))
 	}
 	return strings.NewReplacer(
 		"@VERSION@", p.Version, "@DATE@", p.Date,

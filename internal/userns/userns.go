@@ -22,8 +22,12 @@ type Range struct{ Inside, Outside, Count uint32 }
 
 // Users and Groups return this process's maps.
 var (
-	Users  = sync.OnceValue(func() Map { return load("/proc/self/uid_map") })
-	Groups = sync.OnceValue(func() Map { return load("/proc/self/gid_map") })
+	Users  = sync.OnceValue(func() Map {
+		return load("/proc/self/uid_map").leadingTo(func(maker *rpc.Identity) uint32 { return maker.UID })
+	})
+	Groups = sync.OnceValue(func() Map {
+		return load("/proc/self/gid_map").leadingTo(func(maker *rpc.Identity) uint32 { return maker.GID })
+	})
 )
 
 func load(path string) Map {
@@ -81,6 +85,10 @@ func Real(inside rpc.Identity) *rpc.Identity {
 	who := &rpc.Identity{}
 	who.UID, _ = Users().Outside(inside.UID)
 	who.GID, _ = Groups().Outside(inside.GID)
-	who.Groups = ownGroups().outside(inside.Groups, who.GID, who.UID == RealUID())
+	if maker := carried(); maker != nil && who.UID == maker.UID {
+		who.Groups = maker.Groups // Nobody can change groups in such a namespace.
+	} else {
+		who.Groups = ownGroups().outside(inside.Groups, who.GID, who.UID == RealUID())
+	}
 	return who
 }

@@ -1,0 +1,75 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
+
+	"rdmafs/internal/daemon"
+	"rdmafs/internal/job"
+	"rdmafs/internal/mounts"
+)
+
+var runCommand = command{
+	name: "run", operands: "SOURCE DIR", trailer: "COMMAND [ARG...]",
+	summary: "Run a command with an export mounted, and return when its data is on the server.",
+	details: func(w io.Writer) {
+		fmt.Fprint(w, "\nOnly the command and what it starts see the mount, so write `srun rdmafs run ...`.\n"+
+			"The exit status is the command's, or 32 if the mount failed or data was lost.\n`rdmafs mount --help` lists the options.\n")
+	},
+	define: func(flags *pflag.FlagSet) runner {
+		list := optionsFlag(flags)
+		shared := flags.Bool("shared", false, "use one ordinary mount with the other runs of this cgroup that ask for the same")
+		return func(_ context.Context, log *logrus.Logger, operands []string) error {
+			config := job.Config{Source: operands[0], Dir: operands[1], Options: list(), Shared: *shared}
+			if err := checkRun(&config, log); err != nil {
+				return err
+			}
+			return endAs(job.Run(config, operands[2:], log))
+		}
+	},
+}
+
+// checkRun finds what would fail before anything is started, and makes the directory canonical.
+func checkRun(config *job.Config, log *logrus.Logger) error {
+	_, err := parseMount(config.Source, config.Options)
+	if err != nil {
+		return err
+	}
+	// Any directory will do for now: a mount that is there gets covered by a private one, or may be the one to share.
+	dir, err := unix.Open(config.Dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return cmp.Or(mounts.CheckMountPoint(config.Dir), err)
+	}
+	_ = unix.Close(dir)
+	config.Dir, err = mounts.Canonical(config.Dir)
+	return err
+}
+
+// endAs ends this process as the job has ended, unless there is an error to report first.
+func endAs(ending job.Ending, err error) error {
+	if err == nil {
+		ending.Exit()
+	} else if ending.Status != 0 {
+		return &exitError{ending.Status, err}
+	}
+	return err
+}
+
+// serveJob is the daemon of a run. It logs to the job's standard error, unless there is a logfile.
+func serveJob(log *logrus.Logger, args []string) error {
+	if len(args) != 3 {
+		return usagef("%s is only for `rdmafs run` to use", job.DaemonVerb)
+	}
+	config := daemon.Config{Source: args[0], Dir: args[1], Options: args[2], Log: log}
+	return job.Serve(config, func(ctx context.Context) (*daemon.Daemon, error) {
+		settings, _ := parseMount(config.Source, config.Options)
+		log.SetLevel(settings.Daemon.LogLevel)
+		return daemon.Start(ctx, config)
+	})
+}

@@ -1,0 +1,16 @@
+package daemon
+
+import (
+	"context"
+	"time"
+)
+
+// RunForJob is Run without any regard for signals, which a scheduler
+// sends to the daemon along with the job. Only Abandon stops the waiting.
+func (d *Daemon) RunForJob(ctx context.Context) error {
+	defer d.force()
+	return d.run(ctx, func(context.Context) {
+		<-d.forced.Done()
+		time.AfterFunc(LastChance, d.giveUp)
+	})
+}

@@ -1,0 +1,124 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"rdmafs/internal/mounts"
+	"rdmafs/internal/process"
+	"rdmafs/internal/sys/signals"
+	"rdmafs/internal/userns"
+)
+
+// brief is what a keeper has to know, besides the command in its arguments.
+type brief struct {
+	Config
+	Namespace namespace
+	Front     int
+	// Ignored are the signals that the command starts out ignoring.
+	Ignored []syscall.Signal
+}
+
+// toKeeper is first a brief, and then each signal that the front gets.
+type toKeeper struct {
+	Brief  *brief
+	Signal syscall.Signal
+}
+
+// toFront has one of its parts set.
+type toFront struct {
+	// Forbidden says why the namespace is of no use.
+	Forbidden string
+	// Daemon is a child that the front has gained.
+	Daemon int
+	// Started says that the command has its descriptors.
+	Started bool
+	// Stop is a signal to stop with, if the process Stopped, or 0 for none, still is.
+	Stop    syscall.Signal
+	Stopped int
+}
+
+// Run runs a command with a mount, and returns when the mount has gone, or has only other runs left to serve.
+// What goes wrong after the keeper has started is reported by the keeper, and shows in the ending.
+func Run(config Config, command []string, log *logrus.Logger) (Ending, error) {
+	caught := make(chan os.Signal, signalBacklog)
+	catch(caught)
+	if name := launcherIn(command); name != "" {
+		log.Warnf("the tasks that %s starts elsewhere do not see this mount, and would write to the local disk under %s: "+
+			"turn it around, as in `%[1]s rdmafs run SOURCE DIR -- COMMAND`", name, config.Dir)
+	}
+	if config.Shared && userns.Carried() && !mounts.MayMount() {
+		log.Infof("the mount on %s is private, since none can be shared from within another private run", config.Dir)
+		config.Shared = false
+	}
+	b := &brief{Config: config, Front: os.Getpid(), Ignored: signals.Inherited}
+	if !config.Shared {
+		b.Namespace = planNamespace()
+	}
+	ending, err := runKeeper(b, command, caught)
+	if errors.Is(err, errForbidden) {
+		log.Warnf("%v, so %s is an ordinary mount, as with --shared", err, config.Dir)
+		b.Shared, b.Namespace = true, namespace{}
+		return runKeeper(b, command, caught)
+	}
+	return ending, err
+}
+
+func runKeeper(b *brief, command []string, caught <-chan os.Signal) (Ending, error) {
+	pid, keeper, err := startKeeper(b, command)
+	if err != nil {
+		return Ending{}, err
+	}
+	defer keeper.close()
+	keeper.send(toKeeper{Brief: b})
+	daemon := 0
+	for {
+		select {
+		case sig := <-caught:
+			keeper.send(toKeeper{Signal: sig.(syscall.Signal)})
+		case message, alive := <-keeper.in:
+			switch {
+			case !alive:
+				ending := endingOf(await(pid))
+				if daemon != 0 {
+					await(daemon)
+				}
+				return ending, err
+			case message.Forbidden != "":
+				err = fmt.Errorf("%w (%s)", errForbidden, message.Forbidden)
+			case message.Daemon != 0:
+				daemon = message.Daemon
+			case message.Started:
+				letGo()
+			case message.Stopped == 0 || process.Stopped(message.Stopped):
+				signals.Raise(message.Stop)
+			}
+		}
+	}
+}
+
+// startKeeper leaves every descriptor its number, since MPI and `make -j` pass some on.
+func startKeeper(b *brief, command []string) (int, *link[toFront, toKeeper], error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		return 0, nil, fmt.Errorf("starting the job: %w", err)
+	}
+	defer unix.Close(pair[1])
+	unix.CloseOnExec(pair[0])
+	pid, err := syscall.ForkExec(self, append([]string{keeperName}, command...), &syscall.ProcAttr{
+		Env: append(os.Environ(), fmt.Sprint(keeperMark, "=", pair[1])), Files: []uintptr{0, 1, 2}, Sys: b.Namespace.attributes(),
+	})
+	if err != nil {
+		_ = unix.Close(pair[0])
+		if b.Namespace.forbiddenBy(err) {
+			return 0, nil, fmt.Errorf("%w (%s)", errForbidden, explainRefusal(err))
+		}
+		return 0, nil, fmt.Errorf("starting the job: %w", err)
+	}
+	return pid, newLink[toFront, toKeeper](os.NewFile(uintptr(pair[0]), "keeper")), nil
+}

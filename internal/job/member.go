@@ -1,0 +1,186 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"rdmafs/internal/mounts"
+)
+
+// progressPause is the time between two lines about a wait for the server.
+const progressPause = 10 * time.Second
+
+// member is a keeper's view of its mount.
+type member struct {
+	Config
+	log  *logrus.Logger
+	link *link[fromDaemon, toDaemon]
+	// daemon is its process ID, if this keeper started it.
+	daemon int
+
+	// over says that the daemon has no more to tell, and gone that it has hung up.
+	ready, leaving, over, gone bool
+	// refusal is why the mount never became ready, and failure what went wrong once it had.
+	refusal, failure error
+
+	// A shared mount is held, so that `unmount` finds it busy even between two files.
+	held    mounts.Mount
+	release func()
+
+	interruptions        int
+	interrupted, waiting time.Time
+}
+
+// approach asks for the mount, and starts its daemon if there is none. Whoever binds the address is the one to do that.
+func approach(config Config, log *logrus.Logger) (*member, error) {
+	m, address := &member{Config: config, log: log, release: func() {}}, addressOf(config)
+	for ; ; time.Sleep(5 * time.Millisecond) {
+		listener, err := net.ListenUnix("unix", address)
+		if err != nil && !errors.Is(err, syscall.EADDRINUSE) {
+			return nil, fmt.Errorf("making the daemon's socket: %w", err)
+		}
+		conn, err := net.DialUnix("unix", nil, address)
+		if listener != nil {
+			if err == nil {
+				m.daemon, err = startDaemon(config, listener)
+			}
+			_ = listener.Close()
+		} else if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EAGAIN) {
+			continue // The daemon is just starting or ending.
+		}
+		if err != nil {
+			return nil, fmt.Errorf("starting the daemon: %w", err)
+		}
+		if !isOurs(conn) {
+			return nil, fmt.Errorf("another user has the socket %s, through which runs share %s: choose another directory", address, config.Dir)
+		}
+		m.link = newLink[fromDaemon, toDaemon](conn)
+		m.link.send(toDaemon{Request: newRequest(config)})
+		return m, nil
+	}
+}
+
+// startDaemon makes it the front's child, so that the keeper's children are the job and nothing else.
+func startDaemon(config Config, listener *net.UnixListener) (int, error) {
+	socket, err := listener.File()
+	if err != nil {
+		return 0, err
+	}
+	defer socket.Close()
+	return syscall.ForkExec(self, []string{daemonName, DaemonVerb, config.Source, config.Dir, config.Options}, &syscall.ProcAttr{
+		Env: os.Environ(), Files: []uintptr{0, 1, 2, listenerDescriptor: socket.Fd()},
+		Sys: &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_PARENT},
+	})
+}
+
+// missed reports whether the daemon was already ending.
+func (m *member) missed() bool { return m.over && !m.ready && m.refusal == nil }
+
+func (m *member) hear(message fromDaemon) {
+	switch {
+	case message.Ready:
+		m.ready = true
+		m.refusal = m.hold()
+	case !message.Over:
+		m.showWait(message)
+	case !m.ready && message.Error != "":
+		m.over, m.refusal = true, errors.New(message.Error)
+	case m.ready && !m.leaving:
+		m.over, m.failure = true, m.unmounted(message.Error)
+		m.log.Errorf("%s has been unmounted, and the job is still running", m.Dir)
+	default:
+		if m.over = true; message.Error != "" {
+			m.failure = errors.New(message.Error)
+		}
+	}
+}
+
+func (m *member) hold() (err error) {
+	if !m.Shared {
+		return nil
+	}
+	if m.held, err = mounts.Find(m.Dir); err == nil {
+		m.release, err = m.held.Hold()
+	}
+	return err
+}
+
+func (m *member) unmounted(loss string) error {
+	text := m.Dir + " was unmounted before the job had ended, so what the job wrote afterwards is not on the server"
+	if m.Shared {
+		text += ": look for it on the local disk, under that directory"
+	}
+	if loss != "" {
+		text += "; " + loss
+	}
+	return errors.New(text)
+}
+
+// lose notes that the daemon has hung up. A dead mount stays for the rest of the job, since it keeps writes off the local disk.
+func (m *member) lose() {
+	switch {
+	case m.over:
+	case m.ready:
+		m.failure = fmt.Errorf("the daemon of %s died before the job had ended: data that was not closed or synced by then is lost", m.Dir)
+		if !m.leaving {
+			m.log.Errorf("the daemon of %s has died, and every use of that directory now fails: if it ran out of memory, lower cache_size", m.Dir)
+		}
+	case m.daemon != 0:
+		m.refusal = errors.New("the daemon ended before the mount was ready")
+	}
+	m.over, m.gone = true, true
+}
+
+func (m *member) leave() {
+	if m.Shared && m.ready && !m.over {
+		// The daemon knows nothing of `umount -l` while the mount is held.
+		if now, _ := mounts.Find(m.Dir); now.Device != m.held.Device {
+			m.failure = m.unmounted("")
+		}
+	}
+	m.leaving = true
+	m.link.send(toDaemon{})
+}
+
+// outcome lets go of the mount once the daemon has had its last word.
+func (m *member) outcome() error {
+	m.release()
+	if m.Shared && m.ready && m.failure != nil {
+		if now, _ := mounts.Find(m.Dir); now.Device == m.held.Device && now.Dead() {
+			_ = mounts.Detach(m.Dir, mounts.IfIdle) // It is busy for all but the last run.
+		}
+	}
+	return m.failure
+}
+
+func (m *member) showWait(progress fromDaemon) {
+	if progress.Unwritten == 0 || time.Since(m.waiting) < progressPause {
+		return
+	}
+	m.waiting = time.Now()
+	how := "a second SIGINT or SIGTERM gives that up"
+	if progress.Stalled != "" {
+		how = progress.Stalled + "; " + how
+	}
+	m.log.Infof("waiting for the server to take %s; %s", humanize.IBytes(uint64(progress.Unwritten)), how)
+}
+
+// interrupt stops the wait for the server at the second signal, but only once that wait has been announced.
+// The first is the scheduler's warning, after which the data has the grace period to arrive.
+func (m *member) interrupt(now time.Time) {
+	if now.Sub(m.interrupted) < relayDelay {
+		return // Another copy of the same one.
+	}
+	m.interrupted = now
+	if m.interruptions++; m.interruptions > 1 && !m.waiting.IsZero() {
+		m.link.send(toDaemon{GiveUp: true})
+	}
+}
