@@ -42,8 +42,7 @@ type runner func(ctx context.Context, log *logrus.Logger, operands []string) err
 
 func commands() []command {
 	return []command{
-		runCommand,
-		mountCommand, unmountCommand, serveCommand, statsCommand, topCommand,
+		runCommand, mountCommand, unmountCommand, listCommand, serveCommand, statsCommand, topCommand,
 		doctorCommand, exportsCommand, completionCommand, manualCommand(),
 	}
 }
@@ -158,7 +157,7 @@ func (c command) fits(flags *pflag.FlagSet) bool {
 	if c.trailer != "" {
 		return flags.ArgsLenAtDash() == most && given > most
 	}
-	return given <= most && given >= most-strings.Count(c.operands, "[")
+	return given <= most && (given >= most-strings.Count(c.operands, "[") || given > 0 && sourceIsOptional(flags))
 }
 
 func writeOverview(w io.Writer) {
