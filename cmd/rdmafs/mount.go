@@ -109,7 +109,7 @@ func mount(ctx context.Context, config daemon.Config, foreground bool) error {
 	return err
 }
 
-// serveMount tries until the server is reached or retry= has run out, and returns when the mount has ended.
+// serveMount returns when the mount has ended.
 func serveMount(ctx context.Context, config daemon.Config, settings *options.Mount, logFile *os.File, foreground bool) error {
 	log := config.Log
 	letCallerGo := sync.OnceFunc(func() {
@@ -119,27 +119,35 @@ func serveMount(ctx context.Context, config daemon.Config, settings *options.Mou
 		}
 	})
 
-	deadline := time.Now().Add(settings.Daemon.Retry)
-	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
-		d, err := daemon.Start(ctx, config)
-		if err == nil {
-			letCallerGo()
-			_, _ = systemd.SdNotify(false, systemd.SdNotifyReady) // It does nothing outside a unit.
-			return d.Run(ctx)
-		}
-		if !errors.Is(err, attach.ErrUnreachable) || time.Now().After(deadline) {
-			return err
-		}
-		if pause == firstRetry {
-			log.Warnf("%v; trying again until %s", err, deadline.Format(time.DateTime))
-		}
+	d, err := startPatiently(ctx, config, settings, func() {
 		if settings.Daemon.Background {
 			letCallerGo()
 		}
+	})
+	if err != nil {
+		return err
+	}
+	letCallerGo()
+	_, _ = systemd.SdNotify(false, systemd.SdNotifyReady) // It does nothing outside a unit.
+	return d.Run(ctx)
+}
+
+// startPatiently tries until the server is reached or retry= has run out.
+func startPatiently(ctx context.Context, config daemon.Config, settings *options.Mount, beforePause func()) (*daemon.Daemon, error) {
+	deadline := time.Now().Add(settings.Daemon.Retry)
+	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
+		d, err := daemon.Start(ctx, config)
+		if !errors.Is(err, attach.ErrUnreachable) || time.Now().After(deadline) {
+			return d, err
+		}
+		if pause == firstRetry {
+			config.Log.Warnf("%v; trying again until %s", err, deadline.Format(time.DateTime))
+		}
+		beforePause()
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return ctx.Err()
+			return nil, ctx.Err()
 		}
 	}
 }

@@ -27,7 +27,7 @@ var runCommand = command{
 		shared := flags.Bool("shared", false, "use one ordinary mount with the other runs of this cgroup that ask for the same")
 		return func(_ context.Context, log *logrus.Logger, operands []string) error {
 			config := job.Config{Source: operands[0], Dir: operands[1], Options: list(), Shared: *shared}
-			if err := checkRun(&config, log); err != nil {
+			if err := checkRun(&config); err != nil {
 				return err
 			}
 			return endAs(job.Run(config, operands[2:], log))
@@ -36,10 +36,13 @@ var runCommand = command{
 }
 
 // checkRun finds what would fail before anything is started, and makes the directory canonical.
-func checkRun(config *job.Config, log *logrus.Logger) error {
-	_, err := parseMount(config.Source, config.Options)
+func checkRun(config *job.Config) error {
+	settings, err := parseMount(config.Source, config.Options)
 	if err != nil {
 		return err
+	}
+	if _, handed := mounts.Descriptor(config.Dir); handed || settings.Daemon.Remount {
+		return usagef("run makes a new mount on a directory: for /dev/fd/N and remount, use `rdmafs mount`")
 	}
 	// Any directory will do for now: a mount that is there gets covered by a private one, or may be the one to share.
 	dir, err := unix.Open(config.Dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
@@ -68,8 +71,19 @@ func serveJob(log *logrus.Logger, args []string) error {
 	}
 	config := daemon.Config{Source: args[0], Dir: args[1], Options: args[2], Log: log}
 	return job.Serve(config, func(ctx context.Context) (*daemon.Daemon, error) {
-		settings, _ := parseMount(config.Source, config.Options)
+		settings, err := parseMount(config.Source, config.Options)
+		if err != nil {
+			return nil, err
+		}
 		log.SetLevel(settings.Daemon.LogLevel)
-		return daemon.Start(ctx, config)
+		if _, err := checkMount(config, settings); err != nil {
+			return nil, err
+		}
+		logFile, err := openLogFile(settings.Daemon)
+		if err != nil {
+			return nil, err
+		}
+		defer redirectLog(log, settings.Daemon, logFile, false)
+		return startPatiently(ctx, config, settings, func() {})
 	})
 }

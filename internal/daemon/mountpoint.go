@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/sirupsen/logrus"
+
 	"rdmafs/internal/mounts"
 )
 
@@ -21,7 +23,7 @@ func (d *Daemon) takeMountPoint(ctx context.Context, config Config) (release fun
 		return nil, err
 	}
 	beneath := mounts.OpenBeneath(config.Dir)
-	d.warnOfHidden(config.Dir, beneath)
+	warnOfHidden(d.log, config.Dir, beneath)
 	if config.Standalone {
 		d.beneath = beneath
 	} else {
@@ -30,7 +32,7 @@ func (d *Daemon) takeMountPoint(ctx context.Context, config Config) (release fun
 	return release, nil
 }
 
-func (d *Daemon) warnOfHidden(dir string, beneath *mounts.Beneath) {
+func warnOfHidden(log *logrus.Logger, dir string, beneath *mounts.Beneath) {
 	const most = 3
 	names := beneath.Names(most + 1)
 	if len(names) == 0 {
@@ -42,7 +44,7 @@ func (d *Daemon) warnOfHidden(dir string, beneath *mounts.Beneath) {
 	if len(names) > most {
 		names[most] = "and more"
 	}
-	d.log.Warnf("%s is not empty, and the mount hides its files (%s): if a job wrote them after losing its mount, they are not on the server; unmount to get at them",
+	log.Warnf("%s is not empty, and the mount hides its files (%s): if a job wrote them after losing its mount, they are not on the server; unmount to get at them",
 		dir, strings.Join(names, ", "))
 }
 

@@ -72,7 +72,7 @@ func Keep(log *logrus.Logger) (Ending, error) {
 	defer k.continueFront()
 
 	workingDir, _ := syscall.Getwd()
-	if err := k.Namespace.prepare(k.Dir); k.Namespace.forbiddenBy(err) {
+	if err := k.Namespace.prepare(k.Dir, log); k.Namespace.forbiddenBy(err) {
 		k.front.send(toFront{Forbidden: err.Error()})
 		return Ending{}, nil
 	} else if err != nil {
@@ -187,6 +187,9 @@ func (k *keeper) heirs() []int {
 }
 
 func (k *keeper) frontGot(sig syscall.Signal) {
+	if sig == syscall.SIGCONT {
+		k.relay.forget(syscall.SIGTSTP) // As the kernel does with one that is pending.
+	}
 	switch {
 	case sig == syscall.SIGCONT && (k.command == 0 || !process.Stopped(k.command)):
 	case sig == syscall.SIGTSTP && k.command == 0:

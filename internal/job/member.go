@@ -116,7 +116,7 @@ func (m *member) hold() (err error) {
 func (m *member) unmounted(loss string) error {
 	text := m.Dir + " was unmounted before the job had ended, so what the job wrote afterwards is not on the server"
 	if m.Shared {
-		text += ": look for it on the local disk, under that directory"
+		text += ": it may be on the local disk, under that directory"
 	}
 	if loss != "" {
 		text += "; " + loss

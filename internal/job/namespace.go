@@ -7,8 +7,10 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"rdmafs/internal/daemon"
 	"rdmafs/internal/mounts"
 	"rdmafs/internal/rpc"
 	"rdmafs/internal/userns"
@@ -72,7 +74,7 @@ func explainRefusal(err error) string {
 }
 
 // prepare readies the namespace that this process was started in for a mount on dir.
-func (n namespace) prepare(dir string) error {
+func (n namespace) prepare(dir string, log *logrus.Logger) error {
 	if !n.Mounts {
 		return nil
 	}
@@ -85,6 +87,7 @@ func (n namespace) prepare(dir string) error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return fmt.Errorf("separating its mounts: %w", err)
 	}
+	daemon.WarnOfHidden(log, dir)
 	// If the mount is taken away, the job finds this and not the local disk. It also covers whatever was mounted on dir.
 	if err := unix.Mount("rdmafs-guard", dir, "tmpfs", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, "mode=555"); err != nil {
 		return fmt.Errorf("mounting on %s: %w", dir, err)

@@ -3,6 +3,7 @@ package job
 import (
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -61,6 +62,12 @@ type held struct {
 type relay struct {
 	keeper, daemon witness
 	waiting        []held
+}
+
+func (r *relay) forget(sig syscall.Signal) {
+	r.waiting = slices.DeleteFunc(r.waiting, func(h held) bool { return h.signal == sig })
+	delete(r.keeper, sig)
+	delete(r.daemon, sig)
 }
 
 // due fires when pass has work to do.

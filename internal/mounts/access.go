@@ -17,7 +17,7 @@ func CheckAccess(settings options.Kernel) (how string, err error) {
 	if err := CheckDevice(); err != nil {
 		return "", err
 	}
-	if mayMount() {
+	if MayMount() {
 		return devicePath + " opens, and this process may mount", nil
 	}
 	command, err := helper()
@@ -35,7 +35,8 @@ func CheckAccess(settings options.Kernel) (how string, err error) {
 	return fmt.Sprintf("%s opens, and %s mounts for this user", devicePath, command.Path), nil
 }
 
-func mayMount() bool {
+// MayMount reports whether this process can mount without a helper.
+func MayMount() bool {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0

@@ -85,12 +85,13 @@ func TestRunIsLikeEnv(t *testing.T) {
 		{"working directory", `mkdir srv/sub; (cd mnt; $run . -- sh -c 'echo data >f'); cat srv/f
 			mkdir mnt/sub mnt/local; (cd mnt/sub; $run .. -- touch g); ls srv/sub; (cd mnt/local; status $run .. -- touch g); rmdir mnt/*`,
 			"data g 32", []string{"the working directory"}},
-		{"stopping", `set -m; $run mnt -- sh -c "$hold" & job=$!; set +m; await '[[ -s started ]]'; command=$(<started)
+		{"stopping", `mkfifo gate; set -m; $run mnt -- sh -c 'echo $$ >started; read -r _ <gate' & job=$!; set +m
+			await '[[ -s started ]]'; command=$(<started)
 			stopped() { grep -q '^State:.T' /proc/$1/status; }
 			for whom in -$job $job $command; do
 				kill -TSTP -- $whom; await "stopped $job && stopped $command"; status stopped $(daemon $job)
 				kill -CONT -- $whom; await "! stopped $job && ! stopped $command"
-			done; touch go; await "gone $job"`, "1 1 1", nil},
+			done; echo >gate; await "gone $job"`, "1 1 1", nil},
 		{"launchers", `mkdir bin; ln -s /bin/true bin/srun; ln -s /bin/true bin/mpirun.mpich; PATH=$PWD/bin:$PATH
 			for command in srun 'env A=b mpirun.mpich' 'true srun'; do $run mnt -- $command 2>&1 | grep -c 'local disk' || true; done`,
 			"1 1 0", nil},
@@ -161,6 +162,11 @@ func TestRunPrivately(t *testing.T) {
 			all=$(tree $a); kill -9 $all 2>/dev/null || true; await 'gone $all'; touch go; wait $b; cat srv/b/f`, "data", nil},
 		{"nested", `mkdir srv/a srv/b other; echo data >srv/a/f; ${run}a mnt -- ${run}b other -- cp mnt/f other/; cat srv/b/f
 			${run}a mnt -- ${run}b --shared other -- cat other/f`, "data data", []string{"is private"}},
+		{"from outside", `$run mnt -- sh -c "$hold; echo lost >mnt/f; true" & await '[[ -s started ]]'
+			rdmafs list | grep -c $PWD/mnt; rdmafs stats mnt | grep -c -m1 $PWD/mnt; rdmafs unmount mnt; touch go; status wait $!; ls srv`,
+			"1 1 32", []string{"was unmounted before the job had ended"}},
+		{"over files", `touch mnt/stray; $run mnt -- ls mnt; rm mnt/stray`, "", []string{`hides its files ("stray")`}},
+		{"unmounted from within", `unshare -Urm $run mnt -- sh -c 'umount mnt; touch mnt/f' || true`, "", []string{"Read-only"}},
 		{"without fusermount3", `unshare -Urm sh -ec 'for f in /usr/bin/fusermount*; do [ ! -e $f ] || mount --bind /dev/null $f; done
 			unshare -U --map-user=7 --map-group=7 $run mnt -- touch mnt/f'; ls srv`, "f", nil},
 	})
