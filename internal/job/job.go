@@ -13,6 +13,7 @@ package job
 
 import (
 	"encoding/gob"
+	"errors"
 	"io"
 	"os"
 	"strconv"
@@ -121,7 +122,7 @@ func rename(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0) 
 
 func await(pid int) (status syscall.WaitStatus) {
 	for {
-		if _, err := syscall.Wait4(pid, &status, 0, nil); err != syscall.EINTR { //nolint:errorlint // It is a bare number.
+		if _, err := syscall.Wait4(pid, &status, 0, nil); !errors.Is(err, syscall.EINTR) {
 			return status
 		}
 	}

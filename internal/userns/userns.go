@@ -22,7 +22,7 @@ type Range struct{ Inside, Outside, Count uint32 }
 
 // Users and Groups return this process's maps.
 var (
-	Users  = sync.OnceValue(func() Map {
+	Users = sync.OnceValue(func() Map {
 		return load("/proc/self/uid_map").leadingTo(func(maker *rpc.Identity) uint32 { return maker.UID })
 	})
 	Groups = sync.OnceValue(func() Map {

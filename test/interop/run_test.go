@@ -10,14 +10,14 @@ import (
 )
 
 func TestInteropVerbsCheckpointAfterASignal(t *testing.T) {
-	const script = `install -d -o tester /srv/export/$N; head -c 1000000 /dev/urandom >part
-		echo 'trap "sleep 2; for i in \$(seq 100); do cat part; done >mnt/checkpoint; exit 0" TERM
+	const script = `install -d -o tester /srv/export/$N; head -c 5000000 /dev/urandom >part; export parts=$(yes part | head -n 20)
+		echo 'trap "sleep 2; cat \$parts >mnt/checkpoint; exit 0" TERM
 			ulimit -l; touch started; while :; do sleep 1; done' >train
 		tree() { echo $1; for child in $(pgrep -P $1); do tree $child; done; }
 		prlimit --memlock=8388608 ` + asTester + `./rdmafs run -o proto=rdma,provider=verbs $A:/export/$N mnt -- sh train 2>&1 & job=$!
 		until [ -e started ]; do kill -0 $job; sleep 0.2; done
 		kill -TERM $(tree $job) 2>/dev/null || true; wait $job
-		for i in $(seq 100); do cat part; done | cmp - /srv/export/$N/checkpoint
+		cat $parts | cmp - /srv/export/$N/checkpoint
 		stat -c '%s bytes of %U' /srv/export/$N/checkpoint; rmdir mnt`
 	rig.WantText(t, inLab(t, "A="+devices["rxe"]+"; "+script), "verbs on rxe0", "8192\n", "100000000 bytes of tester")
 }
