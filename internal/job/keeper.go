@@ -187,11 +187,13 @@ func (k *keeper) heirs() []int {
 }
 
 func (k *keeper) frontGot(sig syscall.Signal) {
-	if sig == syscall.SIGCONT {
-		k.relay.forget(syscall.SIGTSTP) // As the kernel does with one that is pending.
-	}
 	switch {
-	case sig == syscall.SIGCONT && (k.command == 0 || !process.Stopped(k.command)):
+	case sig == syscall.SIGCONT:
+		k.relay.forget(syscall.SIGTSTP) // As the kernel does with one that is pending.
+		// This one needs no witness: a command that has had it is running.
+		if k.command != 0 && process.Stopped(k.command) {
+			_ = syscall.Kill(withGroup(k.command), sig)
+		}
 	case sig == syscall.SIGTSTP && k.command == 0:
 		k.stopFront(sig)
 	case k.started:

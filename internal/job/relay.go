@@ -88,9 +88,17 @@ func (r *relay) pass(pids []int) {
 		if toGroup && (toDaemon || group == syscall.Getpgrp()) {
 			continue
 		}
-		if toGroup && group == pid {
-			pid = -pid // Without us it would have led the group that was meant.
+		if toGroup {
+			pid = withGroup(pid)
 		}
 		_ = syscall.Kill(pid, h.signal)
 	}
+}
+
+// withGroup names a process for kill(2), along with the group that it has made, if any. Under env(1) that would be the job's.
+func withGroup(pid int) int {
+	if group, _ := syscall.Getpgid(pid); group == pid {
+		return -pid
+	}
+	return pid
 }

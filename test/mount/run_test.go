@@ -108,7 +108,7 @@ func TestRunOnATerminal(t *testing.T) {
 
 // countSignals starts a job whose command notes each signal. After send, the next one shows that nothing more will come of it.
 const countSignals = `set -m
-	echo 'for s in TERM INT HUP USR1 USR2; do trap "echo $s >>mnt/got" $s; done; echo >started; until [ -e go ]; do sleep 0.02 & wait; done' >command
+	echo 'for s in TERM INT HUP USR1 USR2; do trap "echo $s >>mnt/got" $s; done; echo >started; until [ -e go ]; do sleep 0.02 & wait; done; true' >command
 	start() { rm -f go started; : >srv/got; $run mnt -- "$@" bash command & job=$!; await '[[ -e started ]]'; sent=0; }
 	send() { kill -$1 -- "${@:2}" 2>/dev/null || true; sent=$((sent + 1)); await '(($(wc -l <srv/got) >= sent))'; }
 	finish() { send USR2 $job; touch go; wait $job; cat srv/got; }
