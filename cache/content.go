@@ -1,67 +1,81 @@
 package cache
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
-	"strconv"
-	"sync"
-	"sync/atomic"
-	"syscall"
-	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"rdmafs/cache/internal/filelock"
+	"rdmafs/cache/internal/readahead"
+	"rdmafs/cache/internal/writeback"
+	"rdmafs/internal/sys/invariant"
+	"rdmafs/internal/sys/wait"
 )
 
-const (
-	// idleLimit is how long written data stays unsent and prefetched data unread.
-	idleLimit = 3 * time.Second
-	// maxLostNames bounds the names that Close reports.
-	maxLostNames = 1000
-)
-
-// content is the data of a regular file while it is open here.
+// content is a regular file while it is open here.
 type content struct {
-	fs   *filesystem
-	node *node
-	// closed is closed once the last File is, and the hidden name is gone.
+	fs      *filesystem
+	node    *node
+	written *writeback.Queue
+	ahead   *readahead.Reader
+	locks   *filelock.Table
+	// closed is closed once the last file is, and the silly name is gone.
 	closed chan struct{}
 
-	// end is where the data that is not yet safe ends, or 0 if there is none.
-	end atomic.Uint64
-	// shown is the largest size that the kernel may hold.
-	shown atomic.Uint64
-	// extending lets one notice of a new size at a time wait in the kernel.
-	extending sync.Mutex
-	// epoch moves on when what has been prefetched becomes outdated.
-	epoch atomic.Uint32
-	// mappable says that the file has been opened in a way that allows a writable shared mapping.
-	mappable atomic.Bool
-
-	// Guarded by fs.mu. references counts the Files that have not finished closing.
+	// references counts the files that have not finished closing. node.mu guards it.
 	references int
-	hidden     *hiddenName
+	// silly changes under both renaming and node.mu, so either will do to read it.
+	renaming *semaphore.Weighted
+	silly    *sillyName
 
-	mu sync.Mutex
-	// held lists the Files that have not been released.
-	held []*file
-	// closing counts those that have, and are not yet closed on the server.
+	mu      invariant.Mutex
+	changed wait.Cond
+	// held lists the files that have not been released. closing counts those that have, and are not yet closed on the server.
+	held    []*file
 	closing int
-	writeState
-	prefetchState
-	lockState
-	idle *time.Timer
-	// changed, if not nil, is closed at the next progress of a write, change of the locks or release of a File.
-	changed chan struct{}
 }
 
-// contentFor returns n's content with a new reference.
-func (fs *filesystem) contentFor(n *node) *content {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	if n.content == nil {
-		n.content = &content{fs: fs, node: n, closed: make(chan struct{})}
-		n.content.shown.Store(n.attr.Size)
-		n.references++
-		fs.open[n.content] = struct{}{}
+// CheckLocked implements invariant.Checker.
+func (c *content) CheckLocked() { invariant.Require(c.closing >= 0, "no file is closed twice") }
+
+// with runs work under the content's mutex.
+func (c *content) with(work func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	work()
+}
+
+// openContent returns nil unless the file is open here.
+func (n *node) openContent() (c *content) {
+	n.with(func() { c = n.content })
+	return c
+}
+
+// referenceContent returns n's content with a new reference, if it has one that suits. suits runs under n.mu.
+func (n *node) referenceContent(suits func(*content) bool) (c *content) {
+	n.with(func() {
+		if n.content != nil && suits(n.content) {
+			c = n.content
+			c.references++
+		}
+	})
+	return c
+}
+
+// contentForOpening returns n's content with a new reference, and makes it if need be.
+func (n *node) contentForOpening() *content {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if fs := n.fs; n.content == nil {
+		c := &content{fs: fs, node: n, ahead: readahead.New(&fs.reading), closed: make(chan struct{}), renaming: semaphore.NewWeighted(1)}
+		c.mu.Guards, c.written = c, writeback.New(&fs.writing, c.noteLoss)
+		c.locks = filelock.New(&fs.locking, func(ctx context.Context) error { return c.written.Flush(ctx, writeback.Committed) })
+		n.content = c
+		n.references.Add(1)
+		n.kernel.Opened(n.attr.Size)
+		fs.open.Put(c, c)
 		fs.counters.OpenFiles.Inc()
 	}
 	n.content.references++
@@ -70,22 +84,22 @@ func (fs *filesystem) contentFor(n *node) *content {
 
 // unreference ends the content with its last reference.
 func (c *content) unreference() {
-	fs := c.fs
-	var last, hidden bool
-	locked(&fs.mu, func() {
+	n := c.node
+	var last, silly bool
+	n.with(func() {
 		c.references--
-		last, hidden = c.references == 0, c.hidden != nil
-		if last {
-			c.node.content = nil
+		if last, silly = c.references == 0, c.silly != nil; !last {
+			return
 		}
-		if last && hidden {
-			c.node.nameLost = c.closed
+		n.content = nil
+		if n.kernel.Closed(); silly {
+			n.sillyRemoved = c.closed
 		}
 	})
 	switch {
-	case last && hidden:
-		fs.workers.Go(func() {
-			fs.removeHidden(c)
+	case last && silly:
+		c.fs.workers.Go(func() {
+			c.removeSillyName()
 			c.finish()
 		})
 	case last:
@@ -94,95 +108,107 @@ func (c *content) unreference() {
 }
 
 func (c *content) finish() {
-	var untold bool
-	locked(&c.mu, func() {
-		if c.idle != nil {
-			c.idle.Stop()
-		}
-		untold = c.failures > c.failuresTold
-	})
-
-	fs := c.fs
-	locked(&fs.mu, func() {
-		if untold && len(fs.lost) < maxLostNames {
-			fs.lost = append(fs.lost, strconv.Quote(c.node.path()))
-		}
-		delete(fs.open, c)
-		fs.counters.OpenFiles.Add(-1)
-		fs.unreference(c.node, 1)
-	})
+	if untold := c.written.Close(); untold {
+		c.fs.lost.add(c.name())
+	}
+	c.fs.open.Delete(c)
+	c.fs.counters.OpenFiles.Add(-1)
+	c.node.unreference(1)
 	close(c.closed)
 }
 
-func (c *content) heldFiles() []*file {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Clone(c.held)
+// name is for messages.
+func (c *content) name() string { return cmp.Or(c.node.path(), "(a file without a name)") }
+
+// noteLoss follows a failed write, of which the kernel's pages still have the data.
+func (c *content) noteLoss(err error, first bool) {
+	if first && c.fs.life.Err() == nil {
+		c.fs.log.Errorf("data written to %q did not reach the server: %v", c.name(), err)
+	}
+	c.node.markForRevalidation()
+	c.node.invalidateData()
 }
 
-// nextChange needs c.mu.
-func (c *content) nextChange() <-chan struct{} {
-	if c.changed == nil {
-		c.changed = make(chan struct{})
-	}
-	return c.changed
+// Size includes what has not been sent.
+func (c *content) Size() (size uint64) {
+	c.node.with(func() { size = c.node.sizeLocked() })
+	return size
 }
 
-// wait releases c.mu until the next change.
-func (c *content) wait(ctx context.Context) error {
-	changed := c.nextChange()
-	c.mu.Unlock()
-	defer c.mu.Lock()
-	select {
-	case <-changed:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+// InvalidateReadAhead implements pagecache.File.
+func (c *content) InvalidateReadAhead() { c.ahead.Invalidate() }
+
+// announceGrowth gives the kernel a size that it has not seen, if the file is open.
+func (n *node) announceGrowth(ctx context.Context) {
+	if c := n.openContent(); c != nil {
+		n.kernel.AnnounceGrowth(ctx, c)
 	}
 }
 
-// wake needs c.mu.
-func (c *content) wake() {
-	if c.changed != nil {
-		close(c.changed)
-		c.changed = nil
+// publish makes safe on the server all that was written, through shared mappings too. Whatever asks the server about
+// a file's content calls it first. It is not for a request during which the kernel locks a page or holds back writes.
+func (c *content) publish(ctx context.Context) error {
+	if c.node.kernel.Mappable() {
+		if err := c.node.kernel.DropPages(ctx); err != nil {
+			return err
+		}
 	}
+	return c.written.Flush(ctx, writeback.Committed)
+}
+
+// mayHideDataLocked reports whether a file that takes no space on the server could have data in a mapping.
+// tar and others take such a file for one hole, and read none of it.
+func (n *node) mayHideDataLocked() bool {
+	return n.content != nil && n.attr.Used == 0 && n.attr.Size > 0 && n.kernel.Mappable()
+}
+
+func (n *node) mayHideData() (may bool) {
+	n.with(func() { may = n.mayHideDataLocked() })
+	return may
+}
+
+// flushForStat sends what has been written. stat(2) is too frequent to drop the pages of any file but one that may hide data.
+func (c *content) flushForStat(ctx context.Context) error {
+	if err := c.written.Flush(ctx, writeback.Written); err != nil || !c.node.mayHideData() {
+		return err
+	}
+	return c.publish(ctx)
+}
+
+func (c *content) heldFiles() (files []*file) {
+	c.with(func() { files = slices.Clone(c.held) })
+	return files
 }
 
 // staysOpen reports whether a program has the file open. If none has, it waits for the closing to finish.
 func (c *content) staysOpen(ctx context.Context) (bool, error) {
-	lag, cancel := context.WithTimeout(ctx, releaseLag)
+	wait.Announce(ctx)
+	lag, cancel := context.WithTimeout(ctx, filelock.ReleaseLag)
 	defer cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(c.held) > 0 {
-		if slices.ContainsFunc(c.held, func(f *file) bool { return !f.flushed }) || c.wait(lag) != nil {
+		if slices.ContainsFunc(c.held, func(f *file) bool { return !f.flushed.Load() }) || c.changed.Wait(lag, &c.mu) != nil {
 			return true, nil
 		}
 	}
 	for c.closing > 0 {
-		if err := c.wait(ctx); err != nil {
+		if err := c.changed.Wait(ctx, &c.mu); err != nil {
 			return false, err
 		}
 	}
 	return len(c.held) > 0, nil
 }
 
-// watchIdle makes sure that what the content holds does not stay for ever. The caller holds c.mu.
-func (c *content) watchIdle() {
-	if c.idle != nil {
-		return
-	}
-	c.idle = time.AfterFunc(idleLimit, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.idle = nil
-		c.demand(committed)
-		c.dropIdleBlocks()
-		if len(c.blocks) > 0 {
-			c.watchIdle()
+// awaitClosed returns at once if a program has the file open.
+func (c *content) awaitClosed(ctx context.Context) (err error) {
+	c.with(func() {
+		for err == nil && len(c.held) == 0 && c.closing > 0 {
+			err = c.changed.Wait(ctx, &c.mu)
 		}
 	})
+	if err != nil || c.node.openContent() == c {
+		return err
+	}
+	return wait.For(ctx, c.closed) // Its silly name may be left to remove.
 }
-
-func isGone(err error) bool { return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ESTALE) }

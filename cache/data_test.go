@@ -13,6 +13,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"rdmafs/cache/internal/writeback"
+	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
 )
 
@@ -24,7 +26,7 @@ func noise(seed byte, size int) []byte {
 
 func wantRead(t testing.TB, f *file, offset, length int, model []byte) {
 	t.Helper()
-	data, err := f.Read(t.Context(), uint64(offset), length, 0)
+	data, err := f.Read(t.Context(), uint64(offset), length, 0, nil)
 	must(t, err)
 	defer data.Release()
 	var got []byte
@@ -75,7 +77,7 @@ func exercise(t *testing.T, random *rand.Rand, server *fakeServer, files []*file
 		switch choice := random.IntN(100); {
 		case choice < 50:
 			data := noise(byte(step), length)
-			must(t, f.Write(t.Context(), uint64(offset), data, 0))
+			must(t, f.Write(t.Context(), uint64(offset), buf.Wrap(data), 0))
 			model = overwritten(model, offset, data)
 		case choice < 85:
 			wantRead(t, f, offset, length, model)
@@ -101,6 +103,9 @@ func exercise(t *testing.T, random *rand.Rand, server *fakeServer, files []*file
 	wantDurable(t, server, model)
 }
 
+// firstWindow is how far a new stream may read ahead.
+const firstWindow = 2 << 20
+
 func TestSmallWritesAreMerged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, fs := mountFake(t, 1, "")
@@ -108,7 +113,7 @@ func TestSmallWritesAreMerged(t *testing.T) {
 		for size, want := range map[int]map[string]int{5000: {"WRITE": 1}, len(data): {"WRITE": 4, "COMMIT": 1}} {
 			server.takeCalls()
 			for offset := 0; offset < size; offset += 512 {
-				must(t, f.Write(t.Context(), uint64(offset), data[offset:min(offset+512, size)], 0))
+				must(t, f.Write(t.Context(), uint64(offset), buf.Wrap(data[offset:min(offset+512, size)]), 0))
 			}
 			must(t, f.Flush(t.Context()))
 			wantCalls(t, server, want)
@@ -121,14 +126,14 @@ func TestWritersStayWithinTheCache(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, fs := mountFake(t, 1, "cache_size=4M")
 		f, model := openFake(t, fs), []byte{}
-		for i := range 3 * maxExtents { // Scattered bytes cost a page each, and never fill an extent.
-			must(t, f.Write(t.Context(), uint64(2*i), []byte{1}, 0))
+		for i := range 3 * 4096 { // Scattered bytes cost a page each, and never fill an extent.
+			must(t, f.Write(t.Context(), uint64(2*i), buf.Wrap([]byte{1}), 0))
 			model = overwritten(model, 2*i, []byte{1})
 			if used := fs.counters.MemoryBytes.Load(); used > 4<<20 {
 				t.Fatalf("%d bytes are in use", used)
 			}
 		}
-		time.Sleep(2 * idleLimit)
+		time.Sleep(2 * writeback.IdleLimit)
 		wantDurable(t, server, model)
 	})
 }
@@ -139,7 +144,7 @@ func TestThePiecesOfADirectAppendKeepTheirOrder(t *testing.T) {
 		f := openFake(t, fs)
 		for _, offset := range []uint64{2, 1, 0} {
 			go func() {
-				_ = f.Write(t.Context(), offset, []byte("abc")[offset:][:1], syscall.O_APPEND|syscall.O_DIRECT)
+				_ = f.Write(t.Context(), offset, buf.Wrap([]byte("abc")[offset:][:1]), syscall.O_APPEND|syscall.O_DIRECT)
 			}()
 			synctest.Wait()
 		}
@@ -153,16 +158,16 @@ func TestAFailedWriteIsReported(t *testing.T) {
 		server, fs := mountFake(t, 1, "")
 		f, ctx := openFake(t, fs), t.Context()
 		server.with(func() { server.refuse = nfs.ErrNoSpace })
-		must(t, f.Write(ctx, 0, []byte("lost"), 0))
-		time.Sleep(2 * idleLimit)
+		must(t, f.Write(ctx, 0, buf.Wrap([]byte("lost")), 0))
+		time.Sleep(2 * writeback.IdleLimit)
 		server.with(func() { server.refuse = nil })
-		for i, err := range []error{f.Write(ctx, 0, []byte("x"), 0), f.Flush(ctx), f.Flush(ctx), f.Sync(ctx)} {
+		for i, err := range []error{f.Write(ctx, 0, buf.Wrap([]byte("x")), 0), f.Flush(ctx), f.Flush(ctx), f.Sync(ctx)} {
 			if !errors.Is(err, syscall.ENOSPC) {
 				t.Errorf("step %d gave %v", i, err)
 			}
 		}
 		wantRead(t, f, 0, 10, nil)
-		must(t, f.Write(ctx, 0, []byte("kept"), 0))
+		must(t, f.Write(ctx, 0, buf.Wrap([]byte("kept")), 0))
 		must(t, f.Flush(ctx))
 		must(t, fs.Close(ctx))
 	})
@@ -172,7 +177,7 @@ func TestCloseNamesWhatItDrops(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, fs := mountFake(t, 1, "")
 		server.refuse = context.DeadlineExceeded
-		must(t, openFake(t, fs).Write(t.Context(), 0, []byte("lost"), 0))
+		must(t, openFake(t, fs).Write(t.Context(), 0, buf.Wrap([]byte("lost")), 0))
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		if err := fs.Close(ctx); !errors.Is(err, ErrDataLost) || !strings.Contains(err.Error(), `"f"`) {
@@ -202,7 +207,7 @@ func TestPrefetch(t *testing.T) {
 			for i := range size / request {
 				wantRead(t, f, c.offset(i), request, model)
 			}
-			time.Sleep(3 * idleLimit)
+			time.Sleep(3 * writeback.IdleLimit)
 			hits, misses := fs.counters.PrefetchHits.Load(), fs.counters.PrefetchMisses.Load()
 			server.with(func() {
 				if c.prefetch != (hits > 10*misses) || server.readBytes > size+c.waste {

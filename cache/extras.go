@@ -18,25 +18,18 @@ func (fs *filesystem) HasXattrs() bool { return fs.limits.Xattrs }
 
 // GetXattr returns an extended attribute. They are never cached.
 func (fs *filesystem) GetXattr(ctx context.Context, who *nfs.Identity, id vfs.NodeID, name string) ([]byte, error) {
-	n, err := fs.node(id)
-	if err != nil {
-		return nil, err
-	}
-	value, err := fs.ops.GetXattr(ctx, who, n.handle, name)
-	return value, fs.checkStale(n, err)
+	return ask(ctx, fs, id, func(n *node) ([]byte, error) { return fs.ops.GetXattr(ctx, who, n.handle, name) })
 }
 
 // ListXattrs returns the names of a node's extended attributes.
 func (fs *filesystem) ListXattrs(ctx context.Context, who *nfs.Identity, id vfs.NodeID) ([]string, error) {
-	n, err := fs.node(id)
-	if err != nil {
-		return nil, err
-	}
-	names, err := fs.ops.ListXattrs(ctx, who, n.handle)
-	if fs.outlivesName(n, err) {
-		return nil, nil
-	}
-	return names, fs.checkStale(n, err)
+	return ask(ctx, fs, id, func(n *node) ([]string, error) {
+		names, err := fs.ops.ListXattrs(ctx, who, n.handle)
+		if n.outlivesName(err) {
+			return nil, nil
+		}
+		return names, err
+	})
 }
 
 // SetXattr sets an extended attribute. flags are those of setxattr(2).
@@ -45,18 +38,25 @@ func (fs *filesystem) SetXattr(ctx context.Context, who *nfs.Identity, id vfs.No
 	if !valid {
 		return syscall.EINVAL
 	}
-	n, _, err := fs.mutate(ctx, id, keepsData, func(n *node) (nfs.Update, error) { return fs.ops.SetXattr(ctx, who, n.handle, name, value, mode) })
-	if err == nil {
-		fs.mu.Lock()
-		defer fs.mu.Unlock()
-		n.rights = nil // An ACL can change them and leave the mode as it was.
-	}
-	return err
+	return fs.changeXattr(ctx, id, func(n *node) (nfs.Update, error) { return fs.ops.SetXattr(ctx, who, n.handle, name, value, mode) })
 }
 
 // RemoveXattr removes an extended attribute.
 func (fs *filesystem) RemoveXattr(ctx context.Context, who *nfs.Identity, id vfs.NodeID, name string) error {
-	_, _, err := fs.mutate(ctx, id, keepsData, func(n *node) (nfs.Update, error) { return fs.ops.RemoveXattr(ctx, who, n.handle, name) })
+	return fs.changeXattr(ctx, id, func(n *node) (nfs.Update, error) { return fs.ops.RemoveXattr(ctx, who, n.handle, name) })
+}
+
+func (fs *filesystem) changeXattr(ctx context.Context, id vfs.NodeID, call func(*node) (nfs.Update, error)) error {
+	if !fs.HasXattrs() { // Programs try anyway, and that must not flush their data.
+		return syscall.EOPNOTSUPP
+	}
+	n, err := fs.node(id)
+	if err == nil {
+		_, err = n.mutate(ctx, keepsData, func() (nfs.Update, error) { return call(n) })
+	}
+	if err == nil {
+		n.with(func() { n.rights = nil }) // An ACL can change them and leave the mode as it was.
+	}
 	return err
 }
 
@@ -68,8 +68,9 @@ func (f *file) Seek(ctx context.Context, offset uint64, whence int) (uint64, err
 	if err := f.publish(ctx); err != nil {
 		return 0, err
 	}
+	f.fs.calling(ctx)
 	found, err := f.remote.Seek(ctx, offset, whence == unix.SEEK_HOLE)
-	return found, f.fs.checkStale(f.node, err)
+	return found, f.node.checkStale(err)
 }
 
 // Allocate is fallocate(2), for the two modes that NFS has: reserving space, and punching a hole.
@@ -123,9 +124,9 @@ func (f *file) CopyFrom(ctx context.Context, from vfs.File, sourceOffset, offset
 
 // changeData is for a call that may move the end of the file, which reads and appends must know at once.
 func (f *file) changeData(ctx context.Context, call func() (nfs.Update, error)) error {
-	n, sent, err := f.fs.mutate(ctx, f.node.id, altersData, func(*node) (nfs.Update, error) { return call() })
+	sent, err := f.node.mutate(ctx, altersData, call)
 	if err == nil {
-		f.noteShown(f.fs.attributesAfterChange(ctx, f.who, n, sent).Size)
+		f.node.kernel.Shown(f.node.attributesAfterChange(ctx, f.who, sent).Size)
 	}
 	return err
 }

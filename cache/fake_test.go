@@ -16,8 +16,11 @@ import (
 	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/options"
+	"rdmafs/internal/sys/invariant"
 	"rdmafs/internal/vfs"
 )
+
+func init() { invariant.Enabled = true }
 
 const fakeTransfer = 64 << 10
 

@@ -1,10 +1,22 @@
 package cache
 
+// The locks, in the order in which they may be taken. No two of one line are ever held together.
+//
+//  1. A node's gate, then its content's renaming. These are semaphores, and the only ones held across a call.
+//  2. listing.mu, which is one descriptor's own and is held across its calls too. Or else walk.mu.
+//  3. The mutex of a readahead.Reader, then that of a writeback.Queue. Or else that of a filelock.Table.
+//  4. directory.mu or content.mu.
+//  5. node.mu.
+//  6. The mutexes of pagecache, of the shards and of the queue of listed pages, under which nothing is locked.
+//
+// Each belongs to one file or directory, or to one shard of 256. A method whose name ends in Locked needs its receiver's mutex.
+
 import (
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -12,103 +24,70 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"rdmafs/cache/internal/budget"
+	"rdmafs/cache/internal/filelock"
+	"rdmafs/cache/internal/pagecache"
+	"rdmafs/cache/internal/readahead"
+	"rdmafs/cache/internal/writeback"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/order"
 	"rdmafs/internal/options"
 	"rdmafs/internal/stats"
+	"rdmafs/internal/sys/shard"
+	"rdmafs/internal/sys/wait"
 	"rdmafs/internal/vfs"
 )
 
-// filesystem is one mounted export. It implements vfs.FS.
+// maxLostNames bounds the names that Close reports.
+const maxLostNames = 1000
+
+// filesystem is one mounted export. It implements vfs.FS, and has no lock of its own.
 type filesystem struct {
 	ops      *order.Ops
 	limits   nfs.Limits
 	settings atomic.Pointer[options.Cache]
 	log      *logrus.Logger
 	counters *stats.Cache
-	memory   *budget
-	notices  *notices
-
-	born       time.Time
-	lastMoment atomic.Int64
-
-	lastLockOwner atomic.Uint64
-	claimed       atomic.Bool
+	clock    clock
+	claimed  atomic.Bool
 
 	// life ends when the work in the background is abandoned. workers counts that work.
 	life    context.Context
 	abandon context.CancelFunc
 	workers sync.WaitGroup
 
-	// hiding admits one change to the hidden files at a time. It is held across calls.
-	hiding chan struct{}
+	nodes    nodeTable
+	inodes   inodeNumbers
+	pages    pageQueue
+	siblings siblings
+	open     shard.Map[*content, *content]
+	lost     lostFiles
 
-	// mu guards the fields below and those of every node and directory. It is
-	// never held across a call, and is taken after a content's mutex.
-	mu       sync.Mutex
-	nodes    map[vfs.NodeID]*node
-	byHandle map[nfs.Handle]*node
-	lastID   vfs.NodeID
-	// mostNodes is the most that the two tables have held.
-	mostNodes int
-	inodes    inodeNumbers
-	pages     pageQueue
-	open      map[*content]struct{}
-	early     map[*node]*early
-	// forgotChanged is when a node that this mount had changed was last forgotten.
-	forgotChanged moment
-	// lost names some of the files whose failed writes no program was told about.
-	lost []string
+	kernel  pagecache.Kernel
+	memory  *budget.Budget
+	writing writeback.Config
+	reading readahead.Config
+	locking filelock.Config
 }
 
 func newFS(ops nfs.Ops, settings options.Cache, log *logrus.Logger) *filesystem {
-	fs := &filesystem{
-		limits: ops.Limits(), log: log, counters: &stats.Cache{},
-		born:     time.Now(),
-		hiding:   make(chan struct{}, 1),
-		nodes:    map[vfs.NodeID]*node{},
-		byHandle: map[nfs.Handle]*node{},
-		open:     map[*content]struct{}{},
-	}
+	fs := &filesystem{limits: ops.Limits(), log: log, counters: &stats.Cache{}, clock: clock{born: time.Now()}}
 	fs.settings.Store(&settings)
 	fs.life, fs.abandon = context.WithCancel(context.Background())
 	fs.ops = order.New(fs.life, ops)
-	fs.memory = newBudget(settings.Size, &fs.counters.MemoryBytes, fs.hurry, log)
-	fs.notices = newNotices()
-	root := fs.intern(ops.Root(), fs.now())
-	root.references = pinnedForGood
+	fs.memory = budget.New(settings.Size, &fs.counters.MemoryBytes, fs.hurry, log)
+	fs.writing = writeback.Config{BlockSize: uint64(fs.limits.MaxWrite), Memory: fs.memory, Counters: fs.counters, Life: fs.life, Workers: &fs.workers}
+	fs.reading = readahead.Config{BlockSize: uint64(fs.limits.MaxRead), Memory: fs.memory, Counters: fs.counters, Life: fs.life, Workers: &fs.workers}
+	fs.locking = filelock.Config{Log: log, Life: fs.life, Workers: &fs.workers}
+	fs.nodes.kept = keptNodes()
+	fs.intern(ops.Root(), fs.clock.stamp()).references.Store(pinnedForGood)
 	return fs
 }
 
-// Reconfigure implements vfs.FS.
-func (fs *filesystem) Reconfigure(settings options.Cache) {
-	fs.settings.Store(&settings)
-	fs.memory.resize(settings.Size)
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	for _, n := range fs.nodes {
-		if longest := fs.lifetimes(n).Max; n.lifetime > longest {
-			n.lifetime = longest
-			fs.notices.add(notice{node: n.id})
-			if n.dir != nil {
-				fs.doubtNames(n)
-			}
-		}
-	}
-}
-
-// Path implements vfs.FS.
-func (fs *filesystem) Path(id vfs.NodeID) string {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	switch n := fs.nodes[id]; {
-	case id == vfs.Root:
-		return "."
-	case n == nil || len(n.names) == 0:
-		return ""
-	default:
-		return n.path()
-	}
+// calling comes before each call to the server. It returns the moment at which that is sent.
+func (fs *filesystem) calling(ctx context.Context) moment {
+	wait.Announce(ctx)
+	return fs.clock.stamp()
 }
 
 // Counters returns the cache's live counters.
@@ -122,58 +101,47 @@ func (fs *filesystem) Claim() error {
 	return nil
 }
 
-// moment is a point in time, in nanoseconds since the mount. No two are equal, so they also order events.
-type moment int64
+// Attach implements vfs.FS.
+func (fs *filesystem) Attach(kernel vfs.Kernel) { fs.kernel.Attach(kernel) }
 
-func (m moment) add(d time.Duration) moment { return m + moment(d) }
-
-func (fs *filesystem) now() moment {
-	clock := int64(time.Since(fs.born))
-	for {
-		last := fs.lastMoment.Load()
-		if next := max(clock, last+1); fs.lastMoment.CompareAndSwap(last, next) {
-			return moment(next)
-		}
+// Reconfigure implements vfs.FS.
+func (fs *filesystem) Reconfigure(settings options.Cache) {
+	fs.settings.Store(&settings)
+	fs.memory.Resize(settings.Size)
+	for n := range fs.nodes.byID.Values() {
+		n.shortenLifetime()
 	}
 }
 
-// await waits until done is closed. It asks ctx only if it must wait, since that costs a request from the kernel a timer and a goroutine.
-func await(ctx context.Context, done <-chan struct{}) error {
-	select {
-	case <-done:
-		return nil
-	default:
-	}
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (fs *filesystem) openContents() []*content {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	all := make([]*content, 0, len(fs.open))
-	for c := range fs.open {
-		all = append(all, c)
-	}
-	return all
-}
+// TransferSize returns the size of write that suits the server best.
+func (fs *filesystem) TransferSize() int { return fs.limits.MaxWrite }
 
 // hurry starts sending and committing everything that has been written.
 func (fs *filesystem) hurry() {
-	for _, c := range fs.openContents() {
-		c.hurry()
+	for c := range fs.open.Values() {
+		c.written.Hurry()
 	}
 }
 
 // Sync returns when everything written so far, through shared mappings too, is safe on the server or has failed.
 func (fs *filesystem) Sync(ctx context.Context) error {
 	fs.hurry()
-	for _, c := range fs.openContents() {
+	for c := range fs.open.Values() {
 		if err := c.publish(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AwaitClosed returns when the server has answered the changes of killed programs, and has been told of
+// every file that no program has open any more. After it and Sync, Close has nothing to wait for.
+func (fs *filesystem) AwaitClosed(ctx context.Context) error {
+	if err := fs.ops.Settle(ctx); err != nil {
+		return err
+	}
+	for c := range fs.open.Values() {
+		if err := c.awaitClosed(ctx); err != nil {
 			return err
 		}
 	}
@@ -185,47 +153,43 @@ func (fs *filesystem) Sync(ctx context.Context) error {
 // No other method may be running or be called later.
 func (fs *filesystem) Close(ctx context.Context) error {
 	fs.claimed.Store(true)
-	stop := context.AfterFunc(ctx, fs.abandon)
-	defer stop()
-	for _, c := range fs.openContents() {
+	defer context.AfterFunc(ctx, fs.abandon)()
+	for c := range fs.open.Values() {
 		for _, f := range c.heldFiles() {
 			f.Release()
 		}
 	}
-	fs.dropAllEarly()
+	fs.siblings.dropAll()
 	_ = fs.ops.Settle(fs.life) // A later mount could not wait for these.
-	fs.waitForClosedFiles()
+	for c := range fs.open.Values() {
+		<-c.closed
+	}
 	fs.abandon()
 	fs.ops.Wait()
 	fs.workers.Wait()
-	fs.notices.stop()
+	fs.kernel.Detach()
+	return fs.lost.err()
+}
 
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	if len(fs.lost) == 0 {
+// lostFiles names some of the files whose failed writes no program was told about.
+type lostFiles struct {
+	mu    sync.Mutex
+	names []string
+}
+
+func (l *lostFiles) add(path string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.names) < maxLostNames {
+		l.names = append(l.names, strconv.Quote(path))
+	}
+}
+
+func (l *lostFiles) err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.names) == 0 {
 		return nil
 	}
-	slices.Sort(fs.lost)
-	return fmt.Errorf("%w: %s", ErrDataLost, strings.Join(slices.Compact(fs.lost), ", "))
+	return fmt.Errorf("%w: %s", ErrDataLost, strings.Join(slices.Compact(slices.Sorted(slices.Values(l.names))), ", "))
 }
-
-func (fs *filesystem) waitForClosedFiles() {
-	for _, c := range fs.openContents() {
-		<-c.closed
-	}
-}
-
-// StatFS returns how full the filesystem that holds a node is, and the longest name that it takes.
-func (fs *filesystem) StatFS(ctx context.Context, who *nfs.Identity, id vfs.NodeID) (space nfs.Space, maxName int, err error) {
-	n, err := fs.node(id)
-	if err != nil {
-		return nfs.Space{}, 0, err
-	}
-	if space, err = fs.ops.StatFS(ctx, who, n.handle); fs.outlivesName(n, err) {
-		space, err = fs.ops.StatFS(ctx, who, fs.ops.Root().Handle)
-	}
-	return space, fs.limits.MaxName, fs.checkStale(n, err)
-}
-
-// TransferSize returns the size of write that suits the server best.
-func (fs *filesystem) TransferSize() int { return fs.limits.MaxWrite }

@@ -5,6 +5,8 @@ import (
 	"math"
 
 	"golang.org/x/sync/semaphore"
+
+	"rdmafs/internal/sys/wait"
 )
 
 // A file's openings share its gate, and the loss of one of its names has it alone.
@@ -13,17 +15,26 @@ const (
 	displacing = math.MaxInt32
 )
 
-// gate keeps a file from being opened after it was found not to need a hidden name. It exists only while in use.
+// gate keeps a file from being opened after it was found not to need a silly name. It exists only while in use.
 type gate struct {
 	room *semaphore.Weighted
-	// users is guarded by fs.mu.
+	// users is guarded by node.mu.
 	users int
 }
 
+// acquire announces the wait, if there is one.
+func acquire(ctx context.Context, s *semaphore.Weighted, share int64) error {
+	if s.TryAcquire(share) {
+		return nil
+	}
+	wait.Announce(ctx)
+	return s.Acquire(ctx, share)
+}
+
 // enterGate waits for a share of n's gate. leave gives it back.
-func (fs *filesystem) enterGate(ctx context.Context, n *node, share int64) (leave func(), err error) {
+func (n *node) enterGate(ctx context.Context, share int64) (leave func(), err error) {
 	var g *gate
-	locked(&fs.mu, func() {
+	n.with(func() {
 		if n.gate == nil {
 			n.gate = &gate{room: semaphore.NewWeighted(displacing)}
 		}
@@ -31,17 +42,15 @@ func (fs *filesystem) enterGate(ctx context.Context, n *node, share int64) (leav
 		g.users++
 	})
 	depart := func() {
-		fs.mu.Lock()
-		defer fs.mu.Unlock()
-		if g.users--; g.users == 0 {
-			n.gate = nil
-		}
+		n.with(func() {
+			if g.users--; g.users == 0 {
+				n.gate = nil
+			}
+		})
 	}
-	if !g.room.TryAcquire(share) {
-		if err := g.room.Acquire(ctx, share); err != nil {
-			depart()
-			return nil, err
-		}
+	if err := acquire(ctx, g.room, share); err != nil {
+		depart()
+		return nil, err
 	}
 	return func() {
 		g.room.Release(share)
@@ -49,42 +58,31 @@ func (fs *filesystem) enterGate(ctx context.Context, n *node, share int64) (leav
 	}, nil
 }
 
-// admitOpening enters n's gate, and waits out the removal of a hidden name, which may be the file's last.
-func (fs *filesystem) admitOpening(ctx context.Context, n *node) (leave func(), err error) {
-	if leave, err = fs.enterGate(ctx, n, opening); err != nil {
+// admitOpening enters n's gate, and waits out the removal of a silly name, which may be the file's last.
+func (n *node) admitOpening(ctx context.Context) (leave func(), err error) {
+	if leave, err = n.enterGate(ctx, opening); err != nil {
 		return nil, err
 	}
-	// The reference keeps a hidden name from going during the opening.
-	if c := fs.keepHidden(n); c != nil {
+	// The reference keeps a silly name from going during the opening.
+	if c := n.referenceContent(func(c *content) bool { return c.silly != nil }); c != nil {
 		leaveGate := leave
 		leave = func() {
 			c.unreference()
 			leaveGate()
 		}
 	}
-	if _, err = fs.awaitLostName(ctx, n); err != nil {
+	if _, err = n.awaitSillyRemoval(ctx); err != nil {
 		leave()
 		return nil, err
 	}
 	return leave, nil
 }
 
-// keepHidden returns n's content with a new reference, if it has a hidden name.
-func (fs *filesystem) keepHidden(n *node) *content {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	if n.content == nil || n.content.hidden == nil {
-		return nil
+// barOpens holds off the opening of whatever has the name, which it returns, until leave is called.
+func (l link) barOpens(ctx context.Context) (n *node, leave func(), err error) {
+	if n = l.known(); n == nil {
+		return nil, func() {}, nil
 	}
-	n.content.references++
-	return n.content
-}
-
-// barOpens holds off the opening of whatever has the name l, until leave is called.
-func (fs *filesystem) barOpens(ctx context.Context, l link) (leave func(), err error) {
-	n := fs.known(l)
-	if n == nil {
-		return func() {}, nil
-	}
-	return fs.enterGate(ctx, n, displacing)
+	leave, err = n.enterGate(ctx, displacing)
+	return n, leave, err
 }

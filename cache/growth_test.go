@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"rdmafs/internal/buf"
 	"rdmafs/internal/vfs"
 )
 
@@ -42,7 +43,7 @@ func openGrown(t *testing.T) (*file, *watchedKernel) {
 	f := openFake(t, fs)
 	t.Cleanup(f.Release)
 	server.replace([]byte("shortest"))
-	must(t, fs.revalidate(t.Context(), nil, f.node))
+	must(t, f.node.revalidate(t.Context(), nil))
 	kernel := &watchedKernel{unblocked: make(chan struct{})}
 	fs.Attach(kernel)
 	return f, kernel
@@ -68,7 +69,7 @@ func TestGrowthReachesTheKernelOnceAndAheadOfTheReply(t *testing.T) {
 			return err
 		}},
 		"fstat after a write past the end": {request: func(ctx context.Context, f *file) error {
-			if err := f.Write(ctx, 8, []byte("!"), 0); err != nil {
+			if err := f.Write(ctx, 8, buf.Wrap([]byte("!")), 0); err != nil {
 				return err
 			}
 			_, err := f.Stat(ctx)

@@ -1,6 +1,11 @@
 package cache
 
-import "rdmafs/internal/nfs"
+import (
+	"sync"
+	"sync/atomic"
+
+	"rdmafs/internal/nfs"
+)
 
 // inodeLowBits is how much of a file id is always kept.
 const inodeLowBits = 48
@@ -9,8 +14,12 @@ const inodeLowBits = 48
 // filesystems. Each pair of a filesystem and the top bits of a file id gets its own top
 // bits: the same ones if they are free, so that the first filesystem's ids are unchanged.
 type inodeNumbers struct {
-	assigned map[inodeRange]uint16
-	taken    map[uint16]bool
+	// first is the range that nearly every file is in, and costs no lock.
+	first    atomic.Pointer[inodeRange]
+	assigned sync.Map
+
+	mu    sync.Mutex
+	taken map[uint16]bool
 }
 
 type inodeRange struct {
@@ -20,16 +29,21 @@ type inodeRange struct {
 
 func (t *inodeNumbers) of(attr *nfs.Attr) uint64 {
 	key := inodeRange{attr.FSID, uint16(attr.FileID >> inodeLowBits)}
-	top, known := t.assigned[key]
+	if first := t.first.Load(); first != nil && *first == key {
+		return attr.FileID
+	}
+	top, known := t.assigned.Load(key)
 	if !known {
 		top = t.assign(key)
 	}
-	return uint64(top)<<inodeLowBits | attr.FileID&(1<<inodeLowBits-1)
+	return uint64(top.(uint16))<<inodeLowBits | attr.FileID&(1<<inodeLowBits-1)
 }
 
-func (t *inodeNumbers) assign(key inodeRange) uint16 {
-	if t.assigned == nil {
-		t.assigned, t.taken = map[inodeRange]uint16{}, map[uint16]bool{}
+func (t *inodeNumbers) assign(key inodeRange) any {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if top, known := t.assigned.Load(key); known {
+		return top
 	}
 	top := key.top
 	if len(t.taken) == 1<<(64-inodeLowBits) {
@@ -38,6 +52,8 @@ func (t *inodeNumbers) assign(key inodeRange) uint16 {
 	for t.taken[top] {
 		top++
 	}
-	t.assigned[key], t.taken[top] = top, true
+	put(&t.taken, top, true)
+	t.assigned.Store(key, top)
+	t.first.CompareAndSwap(nil, &key)
 	return top
 }

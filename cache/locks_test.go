@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/lockset"
 	"rdmafs/internal/vfs"
@@ -88,7 +89,7 @@ func TestEveryEndOfALockFlushesFirst(t *testing.T) {
 			server, fs := mountLocking(t)
 			f := openFake(t, fs)
 			must(t, f.Lock(t.Context(), lock, nil))
-			must(t, f.Write(t.Context(), 0, []byte("data"), 0))
+			must(t, f.Write(t.Context(), 0, buf.Wrap([]byte("data")), 0))
 			must(t, end(t.Context(), f))
 			server.with(func() {
 				if len(server.locks) > 0 || server.durableAtUnlock != "data" {
@@ -103,7 +104,7 @@ func TestAWaitForAnotherClientEndsWithItsLockOrASignal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, fs := mountLocking(t)
 		f, lock := openFake(t, fs), wholeFile(1, true)
-		server.with(func() { server.locks.Put(lockOnServer(wholeFile(0, false), otherClient)) })
+		server.with(func() { server.locks.Put(nfs.Lock{Owner: otherClient, Range: nfs.Range{Last: nfs.ToEnd}}) })
 		wantErrno(t, f.Lock(t.Context(), lock, nil), syscall.EAGAIN)
 		if holder, err := f.TestLock(t.Context(), lock); err != nil || *holder != (vfs.Lock{Last: nfs.ToEnd}) {
 			t.Errorf("the holder is %v, %v", holder, err)

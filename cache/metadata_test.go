@@ -39,17 +39,17 @@ func TestAnOvertakenReplyIsIgnored(t *testing.T) {
 		state := func(change nfs.Change, size uint64) nfs.Update {
 			return nfs.Update{After: &nfs.Attr{Type: nfs.Regular, FileID: 2, Change: change, Size: size}}
 		}
-		fs.mu.Lock()
-		defer fs.mu.Unlock()
-		early := fs.now()
-		fs.merge(n, state(5, 50), fs.now(), mutated)
-		if fs.merge(n, state(4, 40), early, observed); n.attr.Size != 50 || !fs.fresh(n, fs.now()) {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		early := fs.clock.stamp()
+		n.mergeLocked(state(5, 50), fs.clock.stamp(), mutated)
+		if n.mergeLocked(state(4, 40), early, observed); n.attr.Size != 50 || !n.freshLocked(fs.clock.now()) {
 			t.Error("an older reply was believed")
 		}
-		if fs.merge(n, state(5, 45), early, observed); n.attr.Size != 50 || fs.fresh(n, fs.now()) {
+		if n.mergeLocked(state(5, 45), early, observed); n.attr.Size != 50 || n.freshLocked(fs.clock.now()) {
 			t.Error("a tie was not doubted")
 		}
-		if fs.merge(n, state(3, 30), fs.now(), observed); n.attr.Size != 30 {
+		if n.mergeLocked(state(3, 30), fs.clock.stamp(), observed); n.attr.Size != 30 {
 			t.Error("a later call was not believed, though the server's clock may step back")
 		}
 	})
@@ -130,7 +130,7 @@ func TestListings(t *testing.T) {
 		for id := range vfs.NodeID(3) {
 			fs.Forget(vfs.Root+1+id, 2)
 		}
-		if left := fs.counters.Inodes.Load(); left != 1 || len(fs.nodes[vfs.Root].dir.current) != 0 {
+		if left := fs.counters.Inodes.Load(); left != 1 || fs.nodes.byID.Get(vfs.Root).dir.size.Load() != 0 {
 			t.Errorf("%d nodes are left after the kernel forgot them", left)
 		}
 	})

@@ -5,40 +5,48 @@ import (
 	"errors"
 	"syscall"
 
+	"rdmafs/cache/internal/writeback"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/vfs"
 )
 
-// mergeMutation takes in the outcome of a call that set out to change a name. It leaves the
-// name unbound if the call succeeded, and doubted if not. The caller holds fs.mu.
-func (fs *filesystem) mergeMutation(l link, update nfs.Update, sent moment, err error) {
-	dir := l.parent
-	fs.merge(dir, update, sent, mutated)
-	now := fs.now()
-	dir.dir.pages, dir.dir.changed, dir.dir.mutated = nil, now, now
+// mergeMutation takes in the outcome of a call that set out to change a name. It leaves the name unbound if the call
+// succeeded, and untrusted if not. It returns what the name stood for, and the moment at which its new state is confirmed.
+func (l link) mergeMutation(update nfs.Update, sent moment, err error) (was *node, confirmed moment) {
+	dir, d := l.parent, l.parent.dir
+	d.with(func() {
+		dir.with(func() {
+			dir.mergeLocked(update, sent, mutated)
+			confirmed = dir.fs.clock.stamp()
+		})
+		d.pages, d.mutated = nil, confirmed
+		if was = d.unbindLocked(l.name); was != nil && err != nil {
+			d.bindLocked(l.name, binding{node: was}, 0)
+			dir.fs.kernel.ExpireName(l.inKernel())
+		}
+	})
+	if was != nil {
+		was.merge(nfs.Update{}, sent, mutated) // Its link count and ctime have moved.
+	}
+	return was, confirmed
+}
 
-	n := dir.dir.known(l.name)
-	l.unbind()
-	if n == nil {
-		return
-	}
-	fs.doubt(n) // Its link count and ctime have moved.
-	n.changedHere = true
-	if err != nil {
-		l.bind(binding{node: n}, false)
-		fs.notices.add(notice{node: dir.id, name: l.name})
-	}
+// handOut binds a name that this mount has made, to a node that the caller has a reference to.
+func (l link) handOut(n *node, confirmed moment) vfs.Entry {
+	d := l.parent.dir
+	lease := d.lease()
+	d.with(func() { lease = d.bindLocked(l.name, binding{node: n, confirmed: confirmed}, lease) })
+	return n.entry(lease)
 }
 
 // added takes in the outcome of a call that made a name, and hands out what it made.
-func (fs *filesystem) added(l link, made nfs.Entry, update nfs.Update, sent moment, err error) (vfs.Entry, error) {
-	var entry vfs.Entry
-	locked(&fs.mu, func() {
-		if fs.mergeMutation(l, update, sent, err); err == nil {
-			entry = fs.handOut(l, binding{node: fs.intern(made, sent)}, true, fs.now())
-		}
-	})
-	return entry, fs.checkStale(l.parent, err)
+func (l link) added(made nfs.Entry, update nfs.Update, sent moment, err error) (*node, vfs.Entry, error) {
+	_, confirmed := l.mergeMutation(update, sent, err)
+	if err != nil {
+		return nil, vfs.Entry{}, l.parent.checkStale(err)
+	}
+	n := l.parent.fs.intern(made, sent)
+	return n, l.handOut(n, confirmed), nil
 }
 
 // Make creates an object of any type, under a name that must be free.
@@ -54,9 +62,10 @@ func (fs *filesystem) Make(ctx context.Context, who *nfs.Identity, name vfs.Name
 	if err != nil {
 		return vfs.Entry{}, err
 	}
-	sent := fs.now()
+	sent := fs.calling(ctx)
 	made, update, err := fs.ops.Make(ctx, who, l.onServer(), object)
-	return fs.added(l, made, update, sent, err)
+	_, entry, err := l.added(made, update, sent, err)
+	return entry, err
 }
 
 // Link gives a node another name.
@@ -65,28 +74,30 @@ func (fs *filesystem) Link(ctx context.Context, who *nfs.Identity, id vfs.NodeID
 	if err != nil {
 		return vfs.Entry{}, err
 	}
-	n, err := fs.flushed(ctx, id, written)
+	n, err := fs.node(id)
 	if err != nil {
 		return vfs.Entry{}, err
 	}
-	if err := fs.link(ctx, who, n, l); err != nil {
+	if c := n.openContent(); c != nil {
+		if err := c.written.Flush(ctx, writeback.Written); err != nil {
+			return vfs.Entry{}, err
+		}
+	}
+	confirmed, err := l.linkTo(ctx, who, n)
+	if err != nil {
 		return vfs.Entry{}, err
 	}
-	fs.attributesAfterChange(ctx, who, n, 0)
-	fs.contentOf(n).announceGrowth(ctx)
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	return fs.handOut(l, binding{node: n}, true, fs.now()), nil
+	n.attributesAfterChange(ctx, who, 0)
+	n.announceGrowth(ctx)
+	n.references.Add(1)
+	return l.handOut(n, confirmed), nil
 }
 
-func (fs *filesystem) link(ctx context.Context, who *nfs.Identity, n *node, l link) error {
-	sent := fs.now()
-	update, err := fs.ops.Link(ctx, who, n.handle, l.onServer())
-	locked(&fs.mu, func() {
-		fs.mergeMutation(l, update, sent, err)
-		fs.merge(n, nfs.Update{}, sent, mutated)
-	})
-	return fs.checkStale(n, fs.checkStale(l.parent, err))
+func (l link) linkTo(ctx context.Context, who *nfs.Identity, n *node) (confirmed moment, _ error) {
+	sent := n.fs.calling(ctx)
+	update, err := n.fs.ops.Link(ctx, who, n.handle, l.onServer())
+	_, confirmed = l.mergeMutation(update, sent, err)
+	return confirmed, n.record(nfs.Update{}, sent, mutated, l.parent.checkStale(err))
 }
 
 // Unlink removes a name of anything but a directory. A file that is open here stays usable.
@@ -97,43 +108,42 @@ func (fs *filesystem) Unlink(ctx context.Context, who *nfs.Identity, name vfs.Na
 	}
 	return fs.displace(ctx, func(ctx context.Context, open *content) error {
 		if open != nil {
-			return fs.hide(ctx, who, open, l, moveName)
+			return open.sillyRename(ctx, who, l, moveName)
 		}
-		return fs.remove(ctx, who, l, false)
+		return l.remove(ctx, who, false)
 	}, l)
 }
 
-// RemoveDir removes a directory that is empty but for this mount's hidden files.
+// RemoveDir removes a directory that is empty but for this mount's silly names.
 func (fs *filesystem) RemoveDir(ctx context.Context, who *nfs.Identity, name vfs.Name) error {
 	l, err := fs.resolve(name)
+	if err == nil {
+		err = l.evacuate(ctx, who)
+	}
 	if err != nil {
 		return err
 	}
-	if err := fs.evacuate(ctx, who, l); err != nil {
-		return err
+	return l.remove(ctx, who, true)
+}
+
+func (l link) remove(ctx context.Context, who *nfs.Identity, isDirectory bool) error {
+	d, fs := l.parent.dir, l.parent.fs
+	sent := fs.calling(ctx)
+	update, err := fs.ops.Remove(ctx, who, l.occupied(), isDirectory)
+	was, confirmed := l.mergeMutation(update, sent, err)
+	if err == nil {
+		was.noteRemoval()
 	}
-	return fs.remove(ctx, who, l, true)
+	if err == nil || errors.Is(err, syscall.ENOENT) {
+		d.with(func() { d.markAbsentLocked(l.name, confirmed) })
+	}
+	return l.parent.checkStale(notEmpty(err))
 }
 
-func (fs *filesystem) remove(ctx context.Context, who *nfs.Identity, l link, isDirectory bool) error {
-	sent := fs.now()
-	update, err := fs.ops.Remove(ctx, who, fs.occupied(l), isDirectory)
-	locked(&fs.mu, func() {
-		if err == nil {
-			l.noteRemoval()
-		}
-		fs.mergeMutation(l, update, sent, err)
-		if err == nil || errors.Is(err, syscall.ENOENT) {
-			l.markAbsent()
-		}
-	})
-	return fs.checkStale(l.parent, notEmpty(err))
-}
-
-// noteRemoval comes before the name is unbound. The caller holds fs.mu.
-func (l link) noteRemoval() {
-	if n := l.parent.dir.known(l.name); n != nil {
-		n.removedHere = n.dir != nil || n.attr.Links <= 1
+// noteRemoval takes nil, for a name that was not known.
+func (n *node) noteRemoval() {
+	if n != nil {
+		n.with(func() { n.removedHere = n.dir != nil || n.attr.Links <= 1 })
 	}
 }
 
@@ -152,45 +162,51 @@ func (fs *filesystem) Rename(ctx context.Context, who *nfs.Identity, from, to vf
 		return err
 	}
 	target, err := fs.resolve(to)
-	if err != nil {
-		return err
+	if err == nil {
+		err = target.evacuate(ctx, who)
 	}
-	if err := fs.evacuate(ctx, who, target); err != nil {
+	if err != nil {
 		return err
 	}
 	return fs.displace(ctx, func(ctx context.Context, open *content) error {
 		if open == nil {
-			return fs.rename(ctx, who, source, target)
+			return source.renameTo(ctx, who, target)
 		}
-		if err := fs.hide(ctx, who, open, target, keepName); err != nil {
+		if err := open.sillyRename(ctx, who, target, keepName); err != nil {
 			return err
 		}
-		err := fs.rename(ctx, who, source, target)
+		err := source.renameTo(ctx, who, target)
 		if err != nil {
-			fs.unhide(ctx, open, target)
+			open.undoSillyRename(ctx, target)
 		}
 		return err
 	}, target, source)
 }
 
-func (fs *filesystem) rename(ctx context.Context, who *nfs.Identity, source, target link) error {
-	sent := fs.now()
-	sourceUpdate, targetUpdate, err := fs.ops.Rename(ctx, who, fs.occupied(source), fs.occupied(target))
-	locked(&fs.mu, func() {
-		moved, replaced := source.parent.dir.known(source.name), target.parent.dir.known(target.name)
-		if err == nil && moved != replaced {
-			target.noteRemoval()
-		}
-		fs.mergeMutation(source, sourceUpdate, sent, err)
-		fs.mergeMutation(target, targetUpdate, sent, err)
-		// Renaming one name of a file onto another does nothing, so the source's absence is left to a lookup.
-		if err == nil && moved != nil {
-			// The kernel carries the old name's lease over.
-			target.bind(binding{node: moved, leased: fs.now().add(fs.settings.Load().DirAttributes.Max)}, true)
-			if moved == replaced {
-				source.bind(binding{node: moved}, false)
+func (l link) renameTo(ctx context.Context, who *nfs.Identity, target link) error {
+	fs := l.parent.fs
+	// A lookup that overlaps the call may already find the names as the call leaves them.
+	moved, replaced := l.known(), target.known()
+	sent := fs.calling(ctx)
+	sourceUpdate, targetUpdate, err := fs.ops.Rename(ctx, who, l.occupied(), target.occupied())
+	l.mergeMutation(sourceUpdate, sent, err)
+	_, confirmed := target.mergeMutation(targetUpdate, sent, err)
+	if err == nil && moved != replaced {
+		replaced.noteRemoval()
+		for _, n := range []*node{moved, replaced} {
+			if n != nil {
+				n.merge(nfs.Update{}, sent, mutated)
 			}
 		}
-	})
-	return fs.checkStale(source.parent, fs.checkStale(target.parent, notEmpty(err)))
+	}
+	if err == nil && moved != nil {
+		// The kernel carries the old name's lease over.
+		target.parent.dir.with(func() {
+			target.parent.dir.bindLocked(target.name, binding{node: moved, confirmed: confirmed}, fs.settings.Load().DirAttributes.Max)
+		})
+		if moved == replaced { // Renaming one name of a file onto another does nothing, so the source's absence is left to a lookup.
+			l.parent.dir.with(func() { l.parent.dir.bindLocked(l.name, binding{node: moved}, 0) })
+		}
+	}
+	return l.parent.checkStale(target.parent.checkStale(notEmpty(err)))
 }

@@ -2,191 +2,210 @@ package cache
 
 import (
 	"errors"
-	"math"
+	"maps"
 	"path"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"rdmafs/cache/internal/pagecache"
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/sys/invariant"
 	"rdmafs/internal/vfs"
 )
 
-// pinnedForGood is a reference count that Forget cannot exhaust.
-const pinnedForGood = math.MaxInt64 / 2
-
-// node is one object on the server. fs.mu guards all but id, handle and kind.
+// node is one object on the server.
 type node struct {
+	fs     *filesystem
 	id     vfs.NodeID
 	handle nfs.Handle
-	// references counts the entries handed out, open files, and hidden files in this directory.
-	references int64
+	// fileID is the server's number for it, and inode the mount's.
+	fileID, inode uint64
+	// dir is nil for anything but a directory.
+	dir    *directory
+	kernel pagecache.Inode
+	// references counts the entries handed out, the content, and the silly names in this directory.
+	references atomic.Int64
+	// used is the ID of the newest node when this one was made or last opened.
+	used atomic.Uint64
+	kind nfs.FileType
 
+	// mu guards the rest.
+	mu   invariant.Mutex
 	attr nfs.Attr
 	// fetched is when the call that brought attr was sent, and merged when its reply was taken in.
 	fetched, merged moment
-	// Attributes that were asked for before doubted are not fresh.
-	doubted  moment
-	lifetime time.Duration
+	// Attributes that were asked for before invalidated are not fresh.
+	invalidated moment
+	lifetime    time.Duration
+	rights      []grant
 
-	// pagesEpoch moves on when the data may differ from the kernel's pages, which date from kernelEpoch.
-	pagesEpoch, kernelEpoch uint32
+	// link is the latest name that it was found under, if any, and otherLinks are the rest.
+	link       link
+	otherLinks map[link]struct{}
 
-	kind nfs.FileType
-	// unannounced says that the kernel may hold older attributes.
-	unannounced bool
-	// outgrown says that the kernel may hold a smaller size, because another client has added to the file.
-	outgrown bool
+	content *content
+	gate    *gate
+	// sillyRemoved, if not nil, is closed when the latest removal of a silly name is over.
+	sillyRemoved <-chan struct{}
+
+	// promised says that attr is no older than a delegation that the server may have granted.
+	promised bool
 	// maybeRenamed says that another client changed the object since its names were looked up.
 	maybeRenamed bool
 	changedHere  bool
 	// removedHere says that this mount removed or replaced what it took for the object's last name.
 	removedHere bool
-	// nameLost, if not nil, is closed when the latest removal of a hidden name is over.
-	nameLost <-chan struct{}
-	gate     *gate
-	// promised says that attr is no older than a delegation that the server may have granted.
-	promised bool
-	// opened says that a program has opened the file, so that the kernel may hold its pages.
-	opened bool
-
-	rights []grant
-	names  []link
-
-	dir     *directory
-	content *content
+	everOpened  bool
 }
 
-// link is a name that a node was found under.
+// newNode returns a node with one reference.
+func newNode(fs *filesystem, id vfs.NodeID, entry nfs.Entry, sent, invalidated moment) *node {
+	n := &node{
+		fs: fs, id: id, handle: entry.Handle, fileID: entry.Attr.FileID, inode: fs.inodes.of(&entry.Attr), kind: entry.Attr.Type,
+		attr: entry.Attr, fetched: sent, merged: sent, invalidated: invalidated,
+	}
+	n.mu.Guards, n.lifetime = n, n.lifetimes().Min
+	n.kernel.Init(&fs.kernel, id)
+	n.references.Store(1)
+	n.used.Store(uint64(id))
+	if n.kind == nfs.Directory {
+		n.dir = newDirectory(n)
+	}
+	return n
+}
+
+// CheckLocked implements invariant.Checker.
+func (n *node) CheckLocked() {
+	invariant.Require(n.is(&n.attr), "a node stays the same object")
+	invariant.Require(n.fetched <= n.merged, "attributes are merged after they are asked for")
+	invariant.Require(len(n.rights) <= maxGrants, "the grants are bounded")
+	_, twice := n.otherLinks[n.link]
+	invariant.Require(!twice && (n.link.parent != nil || len(n.otherLinks) == 0), "the latest link stands apart from the others")
+	invariant.Require(n.content == nil || n.content.references > 0, "a content ends with its last reference")
+}
+
+// with runs work under the node's mutex.
+func (n *node) with(work func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	work()
+}
+
+// is reports whether attr can be of this object. Some servers reuse handles.
+func (n *node) is(attr *nfs.Attr) bool { return attr.Type == n.kind && attr.FileID == n.fileID }
+
+// lastChangedHere returns when this mount may last have changed the object, or 0.
+func (n *node) lastChangedHere() (at moment) {
+	n.with(func() {
+		if n.changedHere {
+			at = max(n.merged, n.invalidated)
+		}
+	})
+	return at
+}
+
+// link is a name in a directory.
 type link struct {
 	parent *node
 	name   string
 }
 
 func (l link) onServer() nfs.Name { return nfs.Name{Dir: l.parent.handle, Name: l.name} }
+func (l link) inKernel() vfs.Name { return vfs.Name{Dir: l.parent.id, Name: l.name} }
 
-// known returns what a name was last seen to stand for, or nil.
-func (fs *filesystem) known(l link) *node {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	return l.parent.dir.known(l.name)
+// addLink reports false if the node has lost its last reference.
+func (n *node) addLink(l link) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.references.Load() <= 0 {
+		return false
+	}
+	if delete(n.otherLinks, l); n.link.parent != nil && n.link != l {
+		put(&n.otherLinks, n.link, struct{}{})
+	}
+	n.link = l
+	return true
 }
 
-// occupied is onServer for a name that is to be removed or moved.
-func (fs *filesystem) occupied(l link) nfs.Name {
-	name := l.onServer()
-	if n := fs.known(l); n != nil {
-		name.Was = n.handle
+func (n *node) removeLink(l link) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.link == l {
+		n.link = link{}
+		for n.link = range n.otherLinks {
+			break
+		}
+		l = n.link
 	}
-	return name
+	delete(n.otherLinks, l)
 }
 
-func (fs *filesystem) node(id vfs.NodeID) (*node, error) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	if n := fs.nodes[id]; n != nil {
-		return n, nil
-	}
-	return nil, syscall.ESTALE
+// latestLink has no parent if the node has no name.
+func (n *node) latestLink() (l link) {
+	n.with(func() { l = n.link })
+	return l
 }
 
-// intern returns the node of an entry that a call sent at the given moment brought.
-// The caller holds fs.mu, and takes a reference before letting go of it.
-func (fs *filesystem) intern(entry nfs.Entry, sent moment) *node {
-	if n := fs.byHandle[entry.Handle]; n != nil && n.is(&entry.Attr) {
-		fs.merge(n, nfs.Update{After: &entry.Attr}, sent, observed)
-		return n
-	}
-	fs.lastID++
-	n := &node{id: fs.lastID, handle: entry.Handle, kind: entry.Attr.Type, attr: entry.Attr, fetched: sent, merged: sent}
-	n.lifetime = fs.lifetimes(n).Min
-	// These attributes may predate a change of ours that went with the object's last node.
-	n.doubted = fs.forgotChanged
-	if n.kind == nfs.Directory {
-		n.dir = &directory{}
-	}
-	fs.nodes[n.id], fs.byHandle[n.handle] = n, n
-	fs.counters.Inodes.Inc()
-	fs.trim()
-	return n
+func (n *node) allLinks() (links []link) {
+	n.with(func() {
+		if n.link.parent != nil {
+			links = slices.AppendSeq([]link{n.link}, maps.Keys(n.otherLinks))
+		}
+	})
+	return links
 }
 
-// is reports whether attr can be of this object. Some servers reuse handles.
-func (n *node) is(attr *nfs.Attr) bool { return attr.Type == n.kind && attr.FileID == n.attr.FileID }
-
-// Forget gives back the references of count entries.
-func (fs *filesystem) Forget(id vfs.NodeID, count uint64) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	if n := fs.nodes[id]; n != nil {
-		fs.unreference(n, int64(count))
-	}
-}
-
-// unreference needs fs.mu.
-func (fs *filesystem) unreference(n *node, count int64) {
-	if n.references -= count; n.references > 0 {
-		return
-	}
-	n.unbindAll()
-	if n.dir != nil {
-		n.unbindChildren()
-	}
-	if n.changedHere {
-		fs.forgotChanged = max(fs.forgotChanged, n.merged, n.doubted)
-	}
-	delete(fs.nodes, n.id)
-	if fs.byHandle[n.handle] == n {
-		delete(fs.byHandle, n.handle)
-	}
-	fs.counters.Inodes.Add(-1)
-	fs.shrink()
-}
-
-// checkStale returns err. If that says that n is gone from the server, it first makes sure
-// that the kernel's one retry of the path is answered by the server at every step.
-func (fs *filesystem) checkStale(n *node, err error) error {
-	if !errors.Is(err, syscall.ESTALE) {
-		return err
-	}
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	fs.doubtPath(n)
-	for _, l := range n.names {
-		fs.notices.add(notice{node: l.parent.id, name: l.name})
-	}
-	n.unbindAll()
-	return err
-}
-
-// doubtPath doubts n and the directories above it. The caller holds fs.mu.
-func (fs *filesystem) doubtPath(n *node) {
-	fs.doubt(n)
-	for _, l := range n.ancestry() {
-		fs.doubt(l.parent)
-	}
-}
-
-// ancestry returns one chain of names from n towards the root. The caller holds fs.mu.
-func (n *node) ancestry() []link {
-	var chain []link
+// ancestry returns one chain of names from n towards the root.
+func (n *node) ancestry() (chain []link) {
 	// Renames by other clients can leave the remembered names in a loop.
-	for len(n.names) > 0 && len(chain) < nfs.MaxPath/2 {
-		l := n.names[len(n.names)-1]
+	for l := n.latestLink(); l.parent != nil && len(chain) < nfs.MaxPath/2; l = l.parent.latestLink() {
 		chain = append(chain, l)
-		n = l.parent
 	}
 	return chain
 }
 
-// path returns a name for n in messages. The caller holds fs.mu.
+// path returns where n is from the top of the mount, or nothing if it has no name.
 func (n *node) path() string {
+	if n.id == vfs.Root {
+		return "."
+	}
 	var parts []string
 	for _, l := range slices.Backward(n.ancestry()) {
 		parts = append(parts, l.name)
 	}
-	if len(parts) == 0 {
-		return "(a file without a name)"
-	}
 	return path.Join(parts...)
+}
+
+// Path implements vfs.FS.
+func (fs *filesystem) Path(id vfs.NodeID) string {
+	if n, err := fs.node(id); err == nil {
+		return n.path()
+	}
+	return ""
+}
+
+// checkStale returns err. If that says that n is gone from the server, it first makes sure
+// that the kernel's one retry of the path is answered by the server at every step.
+func (n *node) checkStale(err error) error {
+	if err == nil || !errors.Is(err, syscall.ESTALE) {
+		return err
+	}
+	n.markForRevalidation()
+	for _, l := range n.ancestry() {
+		l.parent.markForRevalidation()
+	}
+	for _, l := range n.allLinks() {
+		n.fs.kernel.ExpireName(l.inKernel())
+		l.unbindFrom(n)
+	}
+	return err
+}
+
+func put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
 }

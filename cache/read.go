@@ -6,94 +6,81 @@ import (
 	"syscall"
 
 	"rdmafs/internal/buf"
-	"rdmafs/internal/nfs"
 	"rdmafs/internal/vfs"
+	"rdmafs/internal/xdr"
 )
 
 var errEmptyRead = errors.New("the server returned no data and no end of file")
 
 // Read returns up to length bytes, and fewer only at the end of the file. flags
-// are the descriptor's: with O_DIRECT nothing prefetched is used.
-func (f *file) Read(ctx context.Context, offset uint64, length int, flags int) (vfs.Data, error) {
+// are the descriptor's: with O_DIRECT nothing that was read ahead is used.
+func (f *file) Read(ctx context.Context, offset uint64, length int, flags int, data vfs.Data) (_ vfs.Data, err error) {
 	if length > buf.MaxSize {
 		return nil, syscall.EINVAL
 	}
 	f.noteUse()
-	var size uint64
-	locked(&f.fs.mu, func() { size = f.size() })
+	size := f.Size()
 	expected := int(min(uint64(length), size-min(size, offset)))
-
-	var data vfs.Data
-	var err error
 	if flags&syscall.O_DIRECT == 0 && expected > 0 {
-		data, err = f.readPrefetched(ctx, offset, expected, size)
-	}
-	if len(data) == 0 && err == nil {
-		data, err = f.readThrough(ctx, offset, length, expected)
-	}
-	f.fs.counters.BytesRead.Add(int64(data.Len()))
-	return data, err
-}
-
-// readThrough asks the server, and lays the data that is not yet safe there over its answer.
-func (f *file) readThrough(ctx context.Context, offset uint64, length, expected int) (vfs.Data, error) {
-	into, err := f.fs.memory.forReading(ctx, length)
-	if err != nil {
-		return nil, err
-	}
-	// The extents are taken first: one may be committed and dropped after the server has read the range.
-	ours, covered, ourEnd := f.ownData(offset, length)
-	defer func() {
-		for _, e := range ours {
-			e.data.Release()
-		}
-	}()
-	n := length
-	if covered < length {
-		if n, err = f.fill(ctx, offset, into, expected); err != nil {
-			into.Release()
+		if data, err = f.ahead.Read(ctx, f, offset, expected, size, data); err != nil {
 			return nil, err
 		}
 	}
-	if reach := int(min(uint64(length), ourEnd-min(ourEnd, offset))); reach > n {
+	if len(data) == 0 {
+		span, err := f.readThrough(ctx, offset, length, expected)
+		if err != nil {
+			return nil, err
+		}
+		data = append(data, span)
+	}
+	f.fs.counters.BytesRead.Add(int64(data.Len()))
+	return data, nil
+}
+
+// readThrough asks the server, and lays the data that is not yet safe there over its answer.
+func (f *file) readThrough(ctx context.Context, offset uint64, length, expected int) (buf.Span, error) {
+	into, err := f.fs.memory.ForReading(ctx, length)
+	if err != nil {
+		return buf.Span{}, err
+	}
+	defer into.Release()
+	ours := f.written.Overlay(offset, length)
+	defer ours.Release()
+	n := length
+	if ours.Covered < length {
+		if n, err = f.fill(ctx, offset, into, expected, length); err != nil {
+			return buf.Span{}, err
+		}
+	}
+	if reach := int(min(uint64(length), ours.End-min(ours.End, offset))); reach > n {
 		clear(into.Bytes[n:reach])
 		n = reach
 	}
-	if len(ours) > 0 {
-		locked(&f.mu, func() {
-			for _, e := range ours {
-				copy(into.Bytes[e.offset-offset:], e.data.Bytes)
-			}
-		})
-	}
-	return vfs.Data{into.Slice(0, n)}, nil
+	ours.CopyTo(into.Bytes)
+	return into.Slice(0, n).Retain(), nil
 }
 
-// ownData returns the parts of a range that are not yet safe on the server, their total size, and where all such data ends.
-func (c *content) ownData(offset uint64, length int) (parts []extent, covered int, end uint64) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, e := range c.overlapping(offset, length) {
-		from, to := max(offset, e.offset), min(offset+uint64(length), e.end())
-		parts = append(parts, extent{offset: from, data: e.data.Slice(int(from-e.offset), int(to-e.offset)).Retain()})
-		covered += int(to - from)
-	}
-	return parts, covered, c.end.Load()
+// Fill implements readahead.File.
+func (f *file) Fill(ctx context.Context, offset uint64, into buf.Span) (int, error) {
+	// The buffer is ours alone, and has room for the pad that would otherwise cost the transport a copy.
+	n, err := f.fill(ctx, offset, into.Slice(0, xdr.Padded(into.Len())), into.Len(), into.Len())
+	return min(n, into.Len()), err
 }
 
-// fill reads until into is full or the file ends. It first asks only for
+// Unsent implements readahead.File.
+func (f *file) Unsent(offset uint64, length int) bool { return f.written.Overlaps(offset, length) }
+
+// fill reads until it has enough or the file ends. It first asks only for
 // the bytes that it expects, so that a small file's reply travels inline.
-func (f *file) fill(ctx context.Context, offset uint64, into buf.Span, expected int) (n int, err error) {
-	fs := f.fs
-	for n < into.Len() {
+func (f *file) fill(ctx context.Context, offset uint64, into buf.Span, expected, enough int) (n int, _ error) {
+	for n < enough {
 		end := into.Len()
 		if n < expected {
-			end = expected
+			end = min(end, xdr.Padded(expected))
 		}
-		sent := fs.now()
-		var result nfs.ReadResult
-		result, err = f.remote.Read(ctx, offset+uint64(n), into.Slice(n, min(end, n+fs.limits.MaxRead)))
-		if err = fs.record(f.node, result.Update, sent, observed, err); err != nil {
+		sent := f.fs.calling(ctx)
+		result, err := f.remote.Read(ctx, offset+uint64(n), into.Slice(n, min(end, n+f.fs.limits.MaxRead)))
+		if err = f.node.record(result.Update, sent, observed, err); err != nil {
 			return 0, err
 		}
 		if n += result.Count; result.EOF {

@@ -9,24 +9,24 @@ import (
 	"rdmafs/internal/vfs"
 )
 
-// Only a regular file gets a hidden name: the kernel does not say when it opens a FIFO, a device or an O_PATH descriptor.
+// Only a regular file gets a silly name: the kernel does not say when it opens a FIFO, a device or an O_PATH descriptor.
 // So anything else that has been removed lives on here, as it was last seen, until the kernel forgets it.
 
 // outlivesName reports whether err only says that n is gone from the server, while a program may still be using it.
-func (fs *filesystem) outlivesName(n *node, err error) bool {
+func (n *node) outlivesName(err error) bool {
 	if !errors.Is(err, syscall.ESTALE) {
 		return false
 	}
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	// What a FIFO or a device does is all on this machine, so it does not matter who removed it.
 	return n.removedHere && n.content == nil || n.kind == nfs.FIFO || n.kind == nfs.CharDevice || n.kind == nfs.BlockDevice
 }
 
 // lastAttributes returns those of a node that has outlived its name, after a change that nobody else can see.
-func (fs *filesystem) lastAttributes(n *node, change nfs.SetAttr) vfs.Stat {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
+func (n *node) lastAttributes(change nfs.SetAttr) vfs.Stat {
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	if change.Mode != nil {
 		n.attr.Mode = *change.Mode
 	}
@@ -38,7 +38,7 @@ func (fs *filesystem) lastAttributes(n *node, change nfs.SetAttr) vfs.Stat {
 	}
 	setTime(&n.attr.Atime, change.Atime)
 	setTime(&n.attr.Mtime, change.Mtime)
-	stat := fs.stat(n, fs.now())
+	stat := n.statLocked(n.fs.clock.now())
 	stat.Links = 0
 	return stat
 }

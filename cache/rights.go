@@ -19,21 +19,22 @@ type grant struct {
 	access nfs.Access
 }
 
-// knownRights needs fs.mu.
-func (fs *filesystem) knownRights(n *node, who *nfs.Identity, now moment) (nfs.Access, bool) {
+func (n *node) knownRights(who *nfs.Identity) (_ nfs.Access, known bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	for _, g := range n.rights {
 		if g.who.Equal(who) {
-			return g.access, fs.fresh(n, now)
+			return g.access, n.freshLocked(n.fs.clock.now())
 		}
 	}
 	return 0, false
 }
 
 // recordRights takes in a reply that brought both attributes and rights.
-func (fs *filesystem) recordRights(n *node, who *nfs.Identity, access nfs.Access, attr *nfs.Attr, sent moment) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	fs.merge(n, nfs.Update{After: attr}, sent, observed)
+func (n *node) recordRights(who *nfs.Identity, access nfs.Access, attr *nfs.Attr, sent moment) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.mergeLocked(nfs.Update{After: attr}, sent, observed)
 	n.rights = slices.DeleteFunc(n.rights, func(g grant) bool { return g.who.Equal(who) })
 	if attr == nil || !sameState(attr, &n.attr) {
 		return
@@ -45,37 +46,32 @@ func (fs *filesystem) recordRights(n *node, who *nfs.Identity, access nfs.Access
 }
 
 // askRights asks the server what who may do to n, and revalidates n on the way.
-func (fs *filesystem) askRights(ctx context.Context, who *nfs.Identity, n *node) (nfs.Access, error) {
-	sent := fs.now()
-	access, update, err := fs.ops.Access(ctx, who, n.handle)
+func (n *node) askRights(ctx context.Context, who *nfs.Identity) (nfs.Access, error) {
+	sent := n.fs.calling(ctx)
+	access, update, err := n.fs.ops.Access(ctx, who, n.handle)
 	if err != nil {
-		return 0, fs.checkStale(n, err)
+		return 0, n.checkStale(err)
 	}
-	fs.recordRights(n, who, access, update.After, sent)
-	if update.After == nil {
-		err = fs.revalidate(ctx, who, n)
+	if n.recordRights(who, access, update.After, sent); update.After == nil {
+		err = n.revalidate(ctx, who)
 	}
 	return access, err
 }
 
-func (fs *filesystem) rights(ctx context.Context, who *nfs.Identity, n *node) (nfs.Access, error) {
-	var access nfs.Access
-	var known bool
-	locked(&fs.mu, func() { access, known = fs.knownRights(n, who, fs.now()) })
-	if known {
+func (n *node) rightsOf(ctx context.Context, who *nfs.Identity) (nfs.Access, error) {
+	if access, known := n.knownRights(who); known {
 		return access, nil
 	}
-	return fs.askRights(ctx, who, n)
+	return n.askRights(ctx, who)
 }
 
-// rightsAtOpen is rights with the revalidation that close-to-open consistency asks for.
-func (fs *filesystem) rightsAtOpen(ctx context.Context, who *nfs.Identity, n *node) (nfs.Access, error) {
-	var trusted bool
-	locked(&fs.mu, func() { trusted = fs.settings.Load().NoCloseToOpen || fs.delegated(n) })
-	if trusted {
-		return fs.rights(ctx, who, n)
+// rightsAtOpen is rightsOf with the revalidation that close-to-open consistency asks for.
+func (n *node) rightsAtOpen(ctx context.Context, who *nfs.Identity) (nfs.Access, error) {
+	var delegated bool
+	if n.with(func() { delegated = n.delegatedLocked() }); delegated || n.fs.settings.Load().NoCloseToOpen {
+		return n.rightsOf(ctx, who)
 	}
-	return fs.askRights(ctx, who, n)
+	return n.askRights(ctx, who)
 }
 
 // Access reports whether who may do what mask, of R_OK, W_OK and X_OK, asks.
@@ -84,21 +80,17 @@ func (fs *filesystem) Access(ctx context.Context, who *nfs.Identity, id vfs.Node
 	if err != nil || mask == unix.F_OK {
 		return err
 	}
-	access, err := fs.rights(ctx, who, n)
+	access, err := n.rightsOf(ctx, who)
 	if err != nil {
 		return err
 	}
 	return access.Permit(n.kind, mask)
 }
 
-func (fs *filesystem) mayWrite(ctx context.Context, who *nfs.Identity, id vfs.NodeID) error {
-	n, err := fs.node(id)
+func (n *node) mayWrite(ctx context.Context, who *nfs.Identity) error {
+	access, err := n.rightsAtOpen(ctx, who)
 	if err != nil {
 		return err
 	}
-	access, err := fs.rightsAtOpen(ctx, who, n)
-	if err != nil {
-		return err
-	}
-	return nfs.PermitFile(ctx, fs.ops, who, n.handle, access, unix.W_OK)
+	return nfs.PermitFile(ctx, n.fs.ops, who, n.handle, access, unix.W_OK)
 }

@@ -2,29 +2,53 @@ package cache
 
 import (
 	"context"
-	"maps"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"rdmafs/cache/internal/pagecache"
+	"rdmafs/cache/internal/readahead"
 	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/sys/shard"
+	"rdmafs/internal/sys/wait"
 )
 
 const (
 	// siblingsAhead is how many of a directory's next files are fetched, and how many a reader may skip.
 	siblingsAhead = 16
-	// maxSiblings bounds the directories whose order is worked out, and maxEarly the files that are held.
-	maxSiblings = 1 << 16
-	maxEarly    = 256
+	// maxOrdered bounds the directories whose order is worked out, and maxSiblings the files that are held.
+	maxOrdered  = 1 << 16
+	maxSiblings = 256
 )
 
-// walk follows a program that reads a directory's files one after another. fs.mu guards it.
+// siblings holds small files that were fetched because a program is opening those before them in their directory.
+// The open revalidates as ever, and uses the data only if the file is unchanged.
+type siblings struct {
+	count   atomic.Int32
+	fetched shard.Map[*node, *sibling]
+}
+
+type sibling struct {
+	node    *node
+	version pagecache.Version
+	cancel  context.CancelFunc
+	// mu is held until block and expiry are set. Both stay nil if there was no memory.
+	mu     sync.Mutex
+	block  *readahead.Block
+	expiry *time.Timer
+}
+
+// walk follows a program that reads a directory's files one after another.
 type walk struct {
-	// orders are the listing's and the sorted one, as of when the directory had last changed and so many names.
-	orders  [2]sequence
-	changed moment
-	known   int
-	last    string
+	// An open that finds mu taken, as during a sort, fetches nothing.
+	mu sync.Mutex
+	// orders are the listing's and the sorted one, as of a first page and so many names.
+	orders [2]sequence
+	first  *page
+	known  int64
+	last   string
 	// run counts the opens that have followed one of the orders.
 	run int
 }
@@ -35,53 +59,49 @@ type sequence struct {
 }
 
 func newSequence(names []string) sequence {
-	o := sequence{names, make(map[string]int, len(names))}
+	s := sequence{names, make(map[string]int, len(names))}
 	for i, name := range names {
-		o.index[name] = i
+		s.index[name] = i
 	}
-	return o
+	return s
 }
 
-// early is a small file that was fetched before it was opened. The
-// open revalidates as ever, and uses the data only if the file is unchanged.
-type early struct {
-	pagesEpoch uint32
-	block      *block
-	expiry     *time.Timer
-	cancel     context.CancelFunc
-}
-
-// fetchSiblings notes that n is being opened for reading, and fetches the files that are likely to follow it.
-func (fs *filesystem) fetchSiblings(who *nfs.Identity, n *node) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	if n.opened || len(n.names) == 0 {
+// fetchAfter notes that n is being opened for reading, and fetches the files that are likely to follow it.
+func (s *siblings) fetchAfter(who *nfs.Identity, n *node) {
+	var l link
+	n.with(func() {
+		if !n.everOpened {
+			l = n.link
+		}
+	})
+	if l.parent == nil {
 		return
 	}
-	l := n.names[len(n.names)-1]
 	d := l.parent.dir
 	for _, name := range d.follow(l.name) {
-		next := d.current[name].node
-		if next != nil && next.kind == nfs.Regular && !next.opened && fs.early[next] == nil && len(fs.early) < maxEarly &&
-			next.attr.Size > 0 && next.attr.Size <= uint64(min(smallestBlock, fs.limits.MaxRead)) {
-			fs.fetchEarly(who, next)
+		var b binding
+		if d.with(func() { b = d.names[name] }); d.trusts(b.confirmed) && b.node.kind == nfs.Regular && s.count.Load() < maxSiblings {
+			s.fetch(who, b.node)
 		}
 	}
 }
 
 // follow returns the names after name, in the order that the latest opens have followed.
 func (d *directory) follow(name string) []string {
-	if d.walk == nil {
-		d.walk = &walk{last: name, known: -1}
+	w := d.walk.Load()
+	if w == nil {
+		d.walk.Store(&walk{last: name, known: -1})
 		return nil
 	}
-	w := d.walk
+	if !w.mu.TryLock() {
+		return nil
+	}
+	defer w.mu.Unlock()
 	last := w.last
 	w.last = name
 	// Waiting for the number of names to double keeps the cost of sorting in proportion.
-	if known := len(d.current); known <= maxSiblings && (known > 2*w.known || w.changed != d.changed && d.pages[0] != nil) {
-		w.orders = [2]sequence{newSequence(d.listed()), newSequence(slices.Sorted(maps.Keys(d.current)))}
-		w.changed, w.known = d.changed, known
+	if known, first := d.size.Load(), d.cachedPage(0); known <= maxOrdered && (known > 2*w.known || first != nil && w.outdatedBy(first)) {
+		w.orders, w.first, w.known = [2]sequence{newSequence(d.listed()), newSequence(d.sorted())}, first, known
 	}
 	for _, o := range w.orders {
 		from, hadLast := o.index[last]
@@ -94,9 +114,13 @@ func (d *directory) follow(name string) []string {
 	return nil
 }
 
+func (w *walk) outdatedBy(first *page) bool {
+	return w.first == nil || w.first != first && !w.first.current()
+}
+
 // listed returns the names of the cached pages, in the server's order.
 func (d *directory) listed() (names []string) {
-	for p := d.pages[0]; p != nil && len(p.Entries) > 0 && len(names) < maxSiblings; p = d.pages[p.Entries[len(p.Entries)-1].Cookie] {
+	for p := d.cachedPage(0); p != nil && len(p.Entries) > 0 && len(names) < maxOrdered; p = d.cachedPage(p.End().Cookie) {
 		for i := range p.Entries {
 			names = append(names, p.Entries[i].Name)
 		}
@@ -104,96 +128,125 @@ func (d *directory) listed() (names []string) {
 	return names
 }
 
-// fetchEarly needs fs.mu.
-func (fs *filesystem) fetchEarly(who *nfs.Identity, n *node) {
-	data, ok := fs.memory.forPrefetch(int(n.attr.Size))
-	if !ok {
+func (d *directory) sorted() (names []string) {
+	d.with(func() { eachLocked(d, d.names, func(name string, _ binding) { names = append(names, name) }) })
+	slices.Sort(names)
+	return names
+}
+
+func (s *siblings) fetch(who *nfs.Identity, n *node) {
+	if s.fetched.Get(n) != nil {
+		return
+	}
+	fs := n.fs
+	var size uint64
+	n.with(func() {
+		if !n.everOpened {
+			size = n.attr.Size
+		}
+	})
+	if size == 0 || size > uint64(min(readahead.SmallestBlock, fs.limits.MaxRead)) || !n.tryReference() {
 		return
 	}
 	ctx, cancel := context.WithCancel(fs.life)
-	e := &early{pagesEpoch: n.pagesEpoch, cancel: cancel, block: &block{data: data, unread: data.Len(), done: make(chan struct{})}}
-	e.expiry = time.AfterFunc(idleLimit, func() { fs.dropEarly(n) })
-	put(&fs.early, n, e)
-	n.references++
-	data.Retain()
-	fs.workers.Go(func() {
-		defer cancel()
-		remote, filled := fs.readWhole(ctx, who, n, data)
-		e.block.filled = filled
-		close(e.block.done)
-		data.Release()
-		if remote != nil {
-			_ = remote.Close(fs.life) // It is tried again in the background.
+	e := &sibling{node: n, cancel: cancel}
+	e.version, _ = n.kernel.Version()
+	if s.count.Add(1); !s.start(ctx, who, e, int(size)) {
+		s.drop(e)
+	}
+}
+
+// start reports false if it has listed e without a block.
+func (s *siblings) start(ctx context.Context, who *nfs.Identity, e *sibling, size int) bool {
+	n := e.node
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !s.fetched.Replace(n, nil, e) {
+		e.cancel()
+		s.count.Add(-1)
+		n.unreference(1)
+		return true
+	}
+	var remote nfs.File
+	e.block = n.fs.reading.Fetch(0, size, func(into buf.Span) (filled int) {
+		remote, filled = n.readWhole(ctx, who, into)
+		return filled
+	}, func() {
+		if e.cancel(); remote != nil {
+			_ = remote.Close(n.fs.life) // It is tried again in the background.
 		}
 	})
+	if e.block != nil {
+		e.expiry = time.AfterFunc(readahead.IdleLimit, func() { s.drop(e) })
+	}
+	return e.block != nil
 }
 
 // readWhole opens n, which may earn a delegation that makes the program's own open free, and reads it.
-func (fs *filesystem) readWhole(ctx context.Context, who *nfs.Identity, n *node, into buf.Span) (remote nfs.File, filled int) {
-	opened, err := fs.openOnServer(ctx, who, n, nfs.OpenRead)
+func (n *node) readWhole(ctx context.Context, who *nfs.Identity, into buf.Span) (remote nfs.File, filled int) {
+	opened, err := n.openOnServer(ctx, who, nfs.OpenRead)
 	if err != nil {
 		return nil, 0
 	}
-	sent := fs.now()
+	sent := n.fs.calling(ctx)
 	result, err := opened.File.Read(ctx, 0, into)
-	if fs.record(n, result.Update, sent, observed, err) != nil {
+	if n.record(result.Update, sent, observed, err) != nil {
 		return opened.File, 0
 	}
 	return opened.File, result.Count
 }
 
-// takeEarly returns what was fetched of n before it was opened, or nil. The caller releases its data.
-func (fs *filesystem) takeEarly(n *node) *early {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	e := fs.early[n]
-	if e != nil {
+func (e *sibling) started() *readahead.Block {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.block
+}
+
+// take returns e's block, for the caller to release, or nil if someone else has it.
+func (s *siblings) take(e *sibling) *readahead.Block {
+	if !s.fetched.Replace(e.node, e, nil) {
+		return nil
+	}
+	defer e.node.unreference(1)
+	s.count.Add(-1)
+	block := e.started()
+	if block != nil {
 		e.expiry.Stop()
-		delete(fs.early, n)
-		fs.unreference(n, 1)
 	}
-	return e
+	return block
 }
 
-func (fs *filesystem) dropEarly(n *node) {
-	if e := fs.takeEarly(n); e != nil {
-		e.cancel()
-		e.block.data.Release()
+func (s *siblings) drop(e *sibling) {
+	block := s.take(e)
+	if e.cancel(); block != nil {
+		block.Release()
 	}
 }
 
-func (fs *filesystem) dropAllEarly() {
-	var nodes []*node
-	locked(&fs.mu, func() { nodes = slices.Collect(maps.Keys(fs.early)) })
-	for _, n := range nodes {
-		fs.dropEarly(n)
+func (s *siblings) dropAll() {
+	for e := range s.fetched.Values() {
+		s.drop(e)
 	}
 }
 
-// awaitEarly lets a fetch that is under way finish, so that the open does not repeat its calls.
-func (fs *filesystem) awaitEarly(ctx context.Context, n *node) {
-	var e *early
-	locked(&fs.mu, func() { e = fs.early[n] })
-	if e != nil {
-		_ = await(ctx, e.block.done) // The open meets the same error.
+// await lets a fetch that is under way finish, so that the open does not repeat its calls.
+func (s *siblings) await(ctx context.Context, n *node) {
+	if e := s.fetched.Get(n); e != nil && e.started() != nil {
+		_ = wait.For(ctx, e.block.Ready()) // The open meets the same error.
 	}
 }
 
-// adoptEarly makes what was fetched before a revalidated open its prefetched data.
-func (f *file) adoptEarly() {
-	e := f.fs.takeEarly(f.node)
+// adopt gives a revalidated open what was fetched before it.
+func (s *siblings) adopt(f *file) {
+	e := s.fetched.Get(f.node)
 	if e == nil {
 		return
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	epoch := f.epoch.Load()
-	var unchanged bool
-	locked(&f.fs.mu, func() { unchanged = e.pagesEpoch == f.node.pagesEpoch && !f.node.changedHere })
-	if !unchanged || len(f.held) > 1 || len(f.blocks)+len(f.extents) > 0 {
-		e.block.data.Release()
-		return
+	if block := s.take(e); block != nil {
+		alone := len(f.heldFiles()) == 1
+		f.ahead.Adopt(block, func() bool {
+			version, _ := f.node.kernel.Version()
+			return alone && version == e.version && f.node.lastChangedHere() == 0 && f.written.End() == 0
+		})
 	}
-	f.blocksEpoch = epoch
-	f.insertBlock(e.block)
 }

@@ -1,34 +1,49 @@
 package cache
 
 import (
-	"maps"
+	"rdmafs/internal/sys/memory"
+	"rdmafs/internal/vfs"
+)
 
-	"rdmafs/internal/nfs"
+const (
+	mostKeptNodes = 250_000
+	// nodeCost allows for a node, its name and what the collector has yet to free.
+	nodeCost = 2 << 10
+	// trimsPerKept is how often the nodes are gone through while as many are made as are kept.
+	trimsPerKept = 16
 )
 
 // keptNodes is how many of the latest nodes the kernel may keep without being asked to give them up.
 // It forgets them by itself only when the whole machine is short of memory.
-const keptNodes = 250_000
-
-// trim has the kernel forget the node that a new one has pushed out of the latest. Directories stay,
-// and so do files that were opened, whose pages would go too. The caller holds fs.mu.
-func (fs *filesystem) trim() {
-	fs.mostNodes = max(fs.mostNodes, len(fs.nodes))
-	if len(fs.nodes) <= keptNodes {
-		return
-	}
-	if old := fs.nodes[fs.lastID-keptNodes]; old != nil && !old.opened && (old.kind == nfs.Regular || old.kind == nfs.Symlink) {
-		for _, l := range old.names {
-			fs.notices.add(notice{node: l.parent.id, name: l.name, unused: old.id})
-		}
-	}
+func keptNodes() uint64 {
+	return uint64(min(max(memory.Room()/memory.HeapShare/nodeCost, 1<<10), mostKeptNodes))
 }
 
-// shrink rebuilds the tables once most nodes are gone, since a map never gives memory back. The caller holds fs.mu.
-func (fs *filesystem) shrink() {
-	const worthwhile = 4096
-	if fs.mostNodes > worthwhile && len(fs.nodes) < fs.mostNodes/4 {
-		fs.nodes, fs.byHandle = maps.Collect(maps.All(fs.nodes)), maps.Collect(maps.All(fs.byHandle))
-		fs.mostNodes = len(fs.nodes)
+// trimAfter has the kernel forget the nodes that newer ones have pushed out of the latest. An open counts as making its node anew.
+func (fs *filesystem) trimAfter(made vfs.NodeID) {
+	t := &fs.nodes
+	if uint64(made)%(t.kept/trimsPerKept) != 0 || uint64(fs.counters.Inodes.Load()) <= t.kept || t.trimming.Swap(true) {
+		return
+	}
+	fs.workers.Go(func() {
+		defer t.trimming.Store(false)
+		oldest := t.lastID.Load() - t.kept
+		for n := range t.byID.Values() {
+			if n.id != vfs.Root && n.used.Load() <= oldest {
+				n.evict()
+			}
+		}
+	})
+}
+
+func (n *node) evict() {
+	if n.dir != nil {
+		if n.dir.size.Load() == 0 {
+			n.fs.kernel.Evict(n.id, vfs.Name{})
+		}
+	} else if n.openContent() == nil {
+		for _, l := range n.allLinks() {
+			n.fs.kernel.Evict(n.id, l.inKernel())
+		}
 	}
 }

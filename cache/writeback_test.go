@@ -9,12 +9,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	"rdmafs/cache/internal/writeback"
+	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
 )
 
 func TestAWriterThatKeepsOverwritingDoesNotStarveAFlush(t *testing.T) {
 	const records, stride, size = 32, 1000, 100
-	for name, goal := range map[string]extentState{"stat": written, "fsync": committed} {
+	for name, goal := range map[string]writeback.Stage{"stat": writeback.Written, "fsync": writeback.Committed} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server, fs := mountFake(t, 1, "")
@@ -24,12 +26,12 @@ func TestAWriterThatKeepsOverwritingDoesNotStarveAFlush(t *testing.T) {
 					for i := range records {
 						record := bytes.Repeat([]byte{byte(round)}, size)
 						copy(want[i*stride:], record)
-						must(t, f.Write(t.Context(), uint64(i*stride), record, 0))
+						must(t, f.Write(t.Context(), uint64(i*stride), buf.Wrap(record), 0))
 					}
 				}
 				rewrite(0)
 				flushed := make(chan error, 1)
-				go func() { flushed <- f.flush(context.Background(), goal) }()
+				go func() { flushed <- f.written.Flush(context.Background(), goal) }()
 				for round := 1; len(flushed) == 0; round++ {
 					if round > 100 {
 						t.Fatalf("the flush still waits, after %v", server.takeCalls())
@@ -89,7 +91,7 @@ func TestATruncationAfterAFailedWriteIsRefusedOnceIfItCouldCutOthersData(t *test
 				server.replace([]byte("old and theirs"))
 			}
 			server.with(func() { server.refuse = syscall.EDQUOT })
-			wantErrno(t, f.Write(t.Context(), 3, []byte("ours"), c.flags), syscall.EDQUOT)
+			wantErrno(t, f.Write(t.Context(), 3, buf.Wrap([]byte("ours")), c.flags), syscall.EDQUOT)
 			for _, want := range []error{c.want, nil} {
 				if _, err := f.SetAttr(t.Context(), empty); !errors.Is(err, want) {
 					t.Errorf("%+v: got the error %v, want %v", c, err, want)

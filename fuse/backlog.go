@@ -7,7 +7,7 @@ import (
 	"rdmafs/internal/sys/memory"
 )
 
-// backlog bounds the large writes that wait for room in the cache, each of which holds its message. At the bound no
+// backlog bounds the writes that wait in the cache, each of which holds a buffer of the largest size. At the bound no
 // more requests are read, so their data stays with the programs. These writes wait only for the server, never for a request.
 type backlog struct {
 	limit int32
@@ -18,17 +18,15 @@ type backlog struct {
 }
 
 func newBacklog() *backlog {
-	b := &backlog{limit: int32(min(max(memory.Room()/memory.BacklogShare/largeMessage, 2), 1<<20))}
+	b := &backlog{limit: int32(min(max(memory.Room()/memory.BacklogShare/maxRequest, 2), 1<<20))}
 	b.eased.L = &b.mu
 	return b
 }
 
-// hold runs a write of so many bytes.
-func (b *backlog) hold(size int, write func() error) error {
-	if size > smallMessage/2 {
-		b.held.Add(1)
-		defer b.release()
-	}
+// hold runs a write.
+func (b *backlog) hold(write func() error) error {
+	b.held.Add(1)
+	defer b.release()
 	return write()
 }
 

@@ -8,13 +8,6 @@ import (
 	"rdmafs/internal/stats"
 )
 
-const (
-	opForget      opcode = 2
-	opWrite       opcode = 16
-	opWaitForLock opcode = 33
-	opBatchForget opcode = 42
-)
-
 // charge counts an answered request against its caller and its file.
 func (d *dispatcher) charge(request []byte, began time.Duration, read int) {
 	header, now := decode[gofuse.InHeader](request), d.raw.busy.Now()

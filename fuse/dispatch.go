@@ -3,27 +3,10 @@ package fuse
 import (
 	"errors"
 	"slices"
-	"sync"
 	"unsafe"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
-
-	"rdmafs/internal/vfs"
-)
-
-// opcode is a kind of request, as linux/fuse.h numbers them. go-fuse keeps its own list private.
-type opcode uint32
-
-const (
-	opRead        opcode = 15
-	opGetXattr    opcode = 22
-	opListXattr   opcode = 23
-	opInit        opcode = 26
-	opReadDir     opcode = 28
-	opInterrupt   opcode = 36
-	opIoctl       opcode = 39
-	opReadDirPlus opcode = 44
 )
 
 const (
@@ -31,17 +14,15 @@ const (
 	longCopy = 64 << 10
 	// maxVectors is the most that writev(2) takes.
 	maxVectors = 1024
+	// protocols is how many of go-fuse's servers share the requests. Each has a lock that all of its requests take.
+	protocols = 32
 )
 
-// dispatcher answers requests. go-fuse decodes and encodes all but READ, whose data it would copy.
+// dispatcher answers requests. go-fuse decodes and encodes all but READ and WRITE, whose data it would copy, and INTERRUPT.
 type dispatcher struct {
-	device   int
-	protocol *gofuse.ProtocolServer
-	raw      *filesystem
-
-	mu sync.Mutex
-	// reads holds the IDs of the READs under way.
-	reads []uint64
+	device    int
+	protocols [protocols]*gofuse.ProtocolServer
+	raw       *filesystem
 }
 
 // decode returns the start of a request. What an older kernel does not send is zero.
@@ -54,25 +35,42 @@ func bytesOf[T any](fields *T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(fields)), unsafe.Sizeof(*fields))
 }
 
-func (d *dispatcher) answer(request []byte) {
-	header, room := decode[gofuse.InHeader](request), smallMessage
+// answer releases the message.
+func (d *dispatcher) answer(m *message) {
+	defer m.release()
+	request := m.bytes
+	header := decode[gofuse.InHeader](request)
 	began, read := d.raw.busy.Now(), 0
-	defer func() { d.charge(request, began, read) }()
-	if d.raw.readOnly && changes(opcode(header.Opcode), request) {
-		d.reply(header.Unique, gofuse.EROFS, nil)
-		return
-	}
-	switch opcode(header.Opcode) {
-	case opRead:
+	switch op := opcode(header.Opcode); {
+	case d.raw.readOnly && changes(op, request):
+		d.reply(header.Unique, gofuse.EROFS)
+	case op == opRead:
 		read = d.read(decode[gofuse.ReadIn](request))
-		return
-	case opInterrupt:
-		// go-fuse would ask for it again until the READ ends, and the kernel delivers nothing else meanwhile.
-		if d.isReading(decode[gofuse.InterruptIn](request).Unique) {
-			return
-		}
-	case opInit:
-		d.raw.kernel.learn(decode[gofuse.InitIn](request))
+	case op == opWrite:
+		d.write(decode[gofuse.WriteIn](request), m)
+	case op == opInterrupt:
+		d.raw.waiters.interrupt(decode[gofuse.InterruptIn](request).Unique)
+	case op == opInit:
+		d.greet(request)
+	default:
+		d.pass(d.protocols[header.Unique/uniqueStep%protocols], request)
+	}
+	d.charge(request, began, read)
+}
+
+// greet shows the kernel's greeting to each of go-fuse's servers, and has one answer it.
+func (d *dispatcher) greet(request []byte) {
+	d.raw.kernel.learn(decode[gofuse.InitIn](request))
+	for _, protocol := range d.protocols[1:] {
+		protocol.HandleRequest([][]byte{request}, [][]byte{make([]byte, smallMessage)})
+	}
+	d.pass(d.protocols[0], request)
+}
+
+// pass has go-fuse answer a request.
+func (d *dispatcher) pass(protocol *gofuse.ProtocolServer, request []byte) {
+	header, room := decode[gofuse.InHeader](request), smallMessage
+	switch opcode(header.Opcode) {
 	case opGetXattr, opListXattr:
 		room = mediumMessage
 	case opReadDir, opReadDirPlus:
@@ -80,71 +78,69 @@ func (d *dispatcher) answer(request []byte) {
 	case opIoctl:
 		room = largeMessage
 	}
-	if len(request) >= longCopy {
-		d.raw.readers.relieve()
-	}
 	reply := newMessage(room)
 	defer reply.release()
-	if n, status := d.protocol.HandleRequest([][]byte{request}, [][]byte{reply.bytes}); !status.Ok() {
-		d.reply(header.Unique, status, nil)
+	if n, status := protocol.HandleRequest([][]byte{request}, [][]byte{reply.bytes}); !status.Ok() {
+		d.reply(header.Unique, status)
 	} else if n > 0 {
-		d.report(unix.Write(d.device, reply.bytes[:n]))
+		d.report(send(d.device, reply.bytes[:n]))
 	}
 }
 
 // read writes to the kernel straight from the cache's buffers, and returns how much.
 func (d *dispatcher) read(in gofuse.ReadIn) int {
-	d.beginRead(in.Unique)
-	defer d.endRead(in.Unique)
 	if in.Size >= longCopy {
-		d.raw.readers.relieve()
+		d.raw.readers.share()
 	}
-	var data vfs.Data
-	status := gofuse.EIO
-	defer func() {
-		if cause := recover(); cause != nil {
-			d.raw.recovered(cause)
-		}
-		d.reply(in.Unique, status, data)
-		data.Release()
-	}()
-	data, status = d.raw.read(&in)
-	return data.Len()
-}
-
-func (d *dispatcher) beginRead(unique uint64) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.reads = append(d.reads, unique)
-}
-
-func (d *dispatcher) endRead(unique uint64) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.reads = slices.DeleteFunc(d.reads, func(other uint64) bool { return other == unique })
-}
-
-func (d *dispatcher) isReading(unique uint64) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.Contains(d.reads, unique)
-}
-
-func (d *dispatcher) reply(unique uint64, status gofuse.Status, data vfs.Data) {
-	header := gofuse.OutHeader{Unique: unique, Status: -int32(status)}
-	header.Length = uint32(len(bytesOf(&header)) + data.Len())
-	parts := append(make([][]byte, 0, 1+len(data)), bytesOf(&header))
+	data, status := d.raw.read(&in)
+	defer data.Release()
+	parts := make([][]byte, 0, 4)
 	for _, span := range data {
 		parts = append(parts, span.Bytes)
 	}
+	d.reply(in.Unique, status, parts...)
+	return data.Len()
+}
+
+func (d *dispatcher) write(in gofuse.WriteIn, m *message) {
+	if status := d.raw.write(&in, m.data); !status.Ok() {
+		d.reply(in.Unique, status)
+		return
+	}
+	d.reply(in.Unique, gofuse.OK, bytesOf(&gofuse.WriteOut{Size: uint32(m.data.Len())}))
+}
+
+func (d *dispatcher) reply(unique uint64, status gofuse.Status, body ...[]byte) {
+	header := gofuse.OutHeader{Unique: unique, Status: -int32(status)}
+	d.report(send(d.device, headed(&header, make([][]byte, 0, 8), body)...))
+}
+
+// headed appends a message's parts to room, behind a header that it completes.
+func headed(header *gofuse.OutHeader, room, body [][]byte) [][]byte {
+	parts := append(append(room, bytesOf(header)), body...)
+	for _, part := range parts {
+		header.Length += uint32(len(part))
+	}
+	return parts
+}
+
+// send writes a reply, which the kernel takes without sleeping.
+func send(device int, parts ...[]byte) error {
 	if len(parts) > maxVectors { // A small rsize makes that many blocks, and a reply must be one write.
 		parts = [][]byte{slices.Concat(parts...)}
 	}
-	d.report(unix.Writev(d.device, parts))
+	vectors := make([]unix.Iovec, 0, 8)
+	for _, part := range parts {
+		vectors = append(vectors, vectorOf(part))
+	}
+	if _, _, errno := unix.RawSyscall(unix.SYS_WRITEV, uintptr(device), uintptr(unsafe.Pointer(&vectors[0])), uintptr(len(vectors))); errno != 0 {
+		return errno
+	}
+	return nil
 }
 
-// report logs a refused reply. The kernel no longer knows a request whose mount has ended, or whose interruption came late.
-func (d *dispatcher) report(_ int, err error) {
+// report logs a refused reply. The kernel no longer knows a request whose mount has ended.
+func (d *dispatcher) report(err error) {
 	if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
 		d.raw.fs.Log.Errorf("the kernel refused a reply: %v", err)
 	}

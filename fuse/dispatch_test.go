@@ -3,6 +3,7 @@ package fuse
 import (
 	"context"
 	"errors"
+	"io"
 	"slices"
 	"syscall"
 	"testing"
@@ -23,9 +24,16 @@ func (bareFS) HasXattrs() bool { return false }
 type scriptedFile struct {
 	vfs.File
 	read func() vfs.Data
+	lock func(interrupt <-chan struct{}) error
 }
 
-func (f scriptedFile) Read(context.Context, uint64, int, int) (vfs.Data, error) { return f.read(), nil }
+func (f *scriptedFile) Lock(_ context.Context, _ vfs.Lock, interrupt <-chan struct{}) error {
+	return f.lock(interrupt)
+}
+
+func (f *scriptedFile) Read(context.Context, uint64, int, int, vfs.Data) (vfs.Data, error) {
+	return f.read(), nil
+}
 
 // bench is a dispatcher whose replies go to a pipe.
 type bench struct {
@@ -39,7 +47,13 @@ func newBench(t *testing.T) *bench {
 	rig.Must(t, unix.Pipe2(pipe[:], unix.O_NONBLOCK|unix.O_CLOEXEC))
 	t.Cleanup(func() { rig.Must(t, errors.Join(unix.Close(pipe[0]), unix.Close(pipe[1]))) })
 	s := &Server{raw: newFilesystem(vfs.Volume{FS: bareFS{}, Log: logrus.New()})}
-	return &bench{&dispatcher{device: pipe[1], raw: s.raw, protocol: s.newProtocol()}, t, pipe[0]}
+	return &bench{s.newDispatcher(pipe[1]), t, pipe[0]}
+}
+
+func (b *bench) send(request []byte) {
+	m := newMessage(len(request))
+	copy(m.bytes, request)
+	b.answer(m)
 }
 
 func header(op opcode, unique uint64) gofuse.InHeader {
@@ -47,7 +61,7 @@ func header(op opcode, unique uint64) gofuse.InHeader {
 }
 
 func (b *bench) ask(unique uint64, read func() vfs.Data) {
-	b.answer(bytesOf(&gofuse.ReadIn{InHeader: header(opRead, unique), Fh: b.raw.files.add(scriptedFile{read: read})}))
+	b.send(bytesOf(&gofuse.ReadIn{InHeader: header(opRead, unique), Fh: b.raw.files.add(&scriptedFile{read: read})}))
 }
 
 // wantReply checks that one reply, and no other, has been written since the last.
@@ -61,17 +75,31 @@ func (b *bench) wantReply(unique uint64, errno syscall.Errno, data []byte) {
 	rig.WantBytes(b.t, got[:n], append(bytesOf(&want), data...))
 }
 
-func TestAnInterruptIsAskedForAgainOnlyIfItsRequestIsUnknown(t *testing.T) {
-	const read, interrupt = 2, 3
+func TestAnInterruptEndsAWaitForALockWhicheverComesFirst(t *testing.T) {
+	const wait = 2
+	for _, early := range []bool{true, false} {
+		b := newBench(t)
+		signal := func(now bool) {
+			if now {
+				b.send(bytesOf(&gofuse.InterruptIn{InHeader: header(opInterrupt, wait+1), Unique: wait}))
+			}
+		}
+		signal(early)
+		b.send(bytesOf(&gofuse.LkIn{InHeader: header(opWaitForLock, wait), Fh: b.raw.files.add(&scriptedFile{lock: func(interrupt <-chan struct{}) error {
+			signal(!early)
+			<-interrupt
+			return syscall.EINTR
+		}})}))
+		b.wantReply(wait, syscall.EINTR, nil)
+	}
+}
+
+func TestAPanicFailsOneRequest(t *testing.T) {
 	b := newBench(t)
-	signal := func() { b.answer(bytesOf(&gofuse.InterruptIn{InHeader: header(opInterrupt, interrupt), Unique: read})) }
-	b.ask(read, func() vfs.Data {
-		signal()
-		return nil
-	})
-	b.wantReply(read, 0, nil)
-	signal()
-	b.wantReply(interrupt, syscall.EAGAIN, nil)
+	b.raw.fs.Log.SetOutput(io.Discard)
+	b.ask(2, func() vfs.Data { panic("a bug") })
+	b.wantReply(2, syscall.EIO, nil)
+	b.raw.stop() // It would wait for a request that had kept its share.
 }
 
 func TestAReadOfManySmallBlocksIsAnswered(t *testing.T) {
@@ -89,6 +117,6 @@ func TestAReadOfManySmallBlocksIsAnswered(t *testing.T) {
 
 func TestAnIoctlIsInappropriate(t *testing.T) {
 	b := newBench(t)
-	b.answer(bytesOf(&gofuse.IoctlIn{InHeader: header(opIoctl, 2), Cmd: unix.TCGETS}))
+	b.send(bytesOf(&gofuse.IoctlIn{InHeader: header(opIoctl, 2), Cmd: unix.TCGETS}))
 	b.wantReply(2, syscall.ENOTTY, nil)
 }

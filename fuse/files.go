@@ -7,6 +7,7 @@ import (
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
+	"rdmafs/internal/buf"
 	"rdmafs/internal/vfs"
 )
 
@@ -28,7 +29,8 @@ func (f *filesystem) fillOpen(out *gofuse.OpenOut, file vfs.File, flags uint32) 
 // the cache. That saves a write-only one a copy, into pages that the next open would drop.
 func (f *filesystem) bypassesPages(flags uint32) bool {
 	if flags&syscall.O_APPEND != 0 {
-		// An append is right only if its pieces come in order. That is so with both kinds of direct I/O or with neither.
+		// The cache puts each piece of an append at the end of the file, so they must arrive in order. With O_DIRECT alone the
+		// kernel sends a large write's pieces all at once. With FOPEN_DIRECT_IO alone it may too, and the cache would not know.
 		return flags&syscall.O_DIRECT != 0
 	}
 	return f.fs.Settings.DirectIO && flags&syscall.O_DIRECT == 0 || f.kernel.mixesDirect && flags&(syscall.O_ACCMODE|syscall.O_DIRECT) == syscall.O_WRONLY
@@ -84,24 +86,21 @@ func (f *filesystem) Tmpfile(_ <-chan struct{}, in *gofuse.CreateIn, out *gofuse
 
 func (f *filesystem) read(in *gofuse.ReadIn) (data vfs.Data, status gofuse.Status) {
 	status = f.handleFile(&in.InHeader, in.Fh, func(r *request, file vfs.File) (err error) {
-		data, err = file.Read(r, in.Offset, int(in.Size), int(in.Flags))
+		data, err = file.Read(r, in.Offset, int(in.Size), int(in.Flags), r.room[:0])
 		return err
 	})
 	return data, status
 }
 
-func (f *filesystem) Write(_ <-chan struct{}, in *gofuse.WriteIn, data []byte) (uint32, gofuse.Status) {
-	flags := int(in.Flags)
-	if in.WriteFlags&gofuse.WRITE_CACHE != 0 {
-		// Pages of a shared mapping go to where they belong, whoever is dying.
+func (f *filesystem) write(in *gofuse.WriteIn, data buf.Span) gofuse.Status {
+	flags, mapped := int(in.Flags), in.WriteFlags&gofuse.WRITE_CACHE != 0
+	if mapped { // Pages of a shared mapping go to where they belong, whoever is dying.
 		flags, in.Pid = 0, 0
 	}
-	return uint32(len(data)), f.handleFile(&in.InHeader, in.Fh, func(r *request, file vfs.File) error {
-		err := f.backlog.hold(len(data), func() error { return file.Write(r, in.Offset, data, flags) })
-		// The kernel drops the pages before such a write, and a reader may have fetched them again since.
-		if in.Fh&bypassingHandle != 0 && in.WriteFlags&gofuse.WRITE_CACHE == 0 && file.Shared() {
-			f.readers.relieve() // That reader may hold a page, and be waiting for its turn.
-			f.kernel.dropInode(r.node, int64(in.Offset), int64(len(data)))
+	return f.handleFile(&in.InHeader, in.Fh, func(r *request, file vfs.File) error {
+		err := f.backlog.hold(func() error { return file.Write(r, in.Offset, data, flags) })
+		if in.Fh&bypassingHandle != 0 && !mapped {
+			file.BypassedPages(r, in.Offset, data.Len())
 		}
 		return err
 	})

@@ -9,9 +9,11 @@ import (
 	"syscall"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/cpu"
 
 	"rdmafs/internal/daemon/mounts"
 	"rdmafs/internal/stats/busy"
+	"rdmafs/internal/sys/shard"
 	"rdmafs/internal/vfs"
 )
 
@@ -20,7 +22,8 @@ type filesystem struct {
 	gofuse.RawFileSystem
 	fs      vfs.Volume
 	kernel  *kernel
-	readers *readers
+	readers *readers[*message]
+	waiters waiters
 	owners  owners
 	callers *callers
 	retries *retries
@@ -39,19 +42,24 @@ type filesystem struct {
 	refusalsDetach atomic.Pointer[mounts.Mount]
 	warnRefusal    sync.Once
 
-	// Each request holds serving for reading. stop ends life and then takes it for writing.
-	life    context.Context
-	end     context.CancelFunc
-	serving sync.RWMutex
+	// Each request holds a share of serving for reading. stop sets stopping, ends life, and then takes each for writing.
+	stopping atomic.Bool
+	life     context.Context
+	end      context.CancelFunc
+	serving  [waiterShards]struct {
+		sync.RWMutex
+		_ cpu.CacheLinePad
+	}
 }
 
 func newFilesystem(fs vfs.Volume) *filesystem {
 	settings := fs.Settings
 	f := &filesystem{RawFileSystem: gofuse.NewDefaultRawFileSystem(), fs: fs, owners: newOwners(settings), retries: newRetries(), backlog: newBacklog()}
 	if settings.AllowOther {
-		f.callers = newCallers()
+		f.callers = &callers{}
 	}
 	f.busy = busy.New(func(node uint64) string { return fs.Path(vfs.NodeID(node)) })
+	f.waiters.stopping = &f.stopping
 	f.life, f.end = context.WithCancel(context.Background())
 	return f
 }
@@ -60,24 +68,34 @@ func (f *filesystem) String() string { return "rdmafs" }
 
 // stop returns when no request uses the cache, and none will again.
 func (f *filesystem) stop() {
+	f.stopping.Store(true)
 	f.end()
-	f.serving.Lock()
-	defer f.serving.Unlock()
+	f.waiters.cancelAll()
+	for i := range f.serving {
+		f.serving[i].Lock()
+		f.serving[i].Unlock() //nolint:staticcheck // It only waits for the readers.
+	}
 	f.retries.stop()
 }
 
 // handle runs one request and returns its status.
-func (f *filesystem) handle(header *gofuse.InHeader, work func(*request) error) gofuse.Status {
+func (f *filesystem) handle(header *gofuse.InHeader, work func(*request) error) (status gofuse.Status) {
 	// Waiting for stop could deadlock: a request under way may need this one's page.
-	if !f.serving.TryRLock() {
+	serving := &f.serving[header.Unique/uniqueStep%waiterShards]
+	if !serving.TryRLock() {
 		return gofuse.Status(syscall.ENOTCONN)
 	}
-	defer f.serving.RUnlock()
-	if f.life.Err() != nil {
+	defer serving.RUnlock()
+	if f.stopping.Load() {
 		return gofuse.Status(syscall.ENOTCONN)
 	}
-	r := &request{Context: f.life, callers: f.callers, readers: f.readers, caller: header.Caller, node: vfs.NodeID(header.NodeId)}
-	defer r.finish()
+	r := &request{fs: f, unique: header.Unique, op: opcode(header.Opcode), caller: header.Caller, node: vfs.NodeID(header.NodeId)}
+	defer func() {
+		if cause := recover(); cause != nil {
+			status = f.recovered(cause)
+		}
+		r.finish()
+	}()
 	return f.status(work(r))
 }
 
@@ -100,7 +118,7 @@ func (f *filesystem) status(err error) gofuse.Status {
 		return gofuse.Status(errno)
 	}
 	switch {
-	case f.life.Err() != nil:
+	case f.stopping.Load():
 		return gofuse.Status(syscall.ENOTCONN)
 	case errors.Is(err, context.Canceled):
 		return gofuse.EINTR
@@ -116,32 +134,21 @@ func (f *filesystem) recovered(cause any) gofuse.Status {
 }
 
 // table holds what the kernel's file handles stand for.
-type table[T any] struct {
-	mu    sync.RWMutex
-	last  uint64
-	items map[uint64]T
+type table[T comparable] struct {
+	last  atomic.Uint64
+	items shard.Map[uint64, T]
 }
 
 func (t *table[T]) add(item T) uint64 {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.items == nil {
-		t.items = map[uint64]T{}
-	}
-	t.last++
-	t.items[t.last] = item
-	return t.last
+	fh := t.last.Add(1)
+	t.items.Put(fh, item)
+	return fh
 }
 
-func (t *table[T]) get(fh uint64) (T, bool) {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	item, found := t.items[fh&^bypassingHandle]
-	return item, found
+func (t *table[T]) get(fh uint64) (item T, found bool) {
+	var none T
+	item = t.items.Get(fh &^ bypassingHandle)
+	return item, item != none
 }
 
-func (t *table[T]) remove(fh uint64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.items, fh&^bypassingHandle)
-}
+func (t *table[T]) remove(fh uint64) { t.items.Delete(fh &^ bypassingHandle) }

@@ -4,9 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -89,7 +87,7 @@ func (h *handed) search() (finish func()) {
 	for _, candidate := range mounts.Candidates(h.device) {
 		statted.Add(1)
 		finished.Add(1)
-		go withoutDescriptor(h.device, func() {
+		go apart(h.device, func() {
 			defer finished.Done()
 			if _, stuck := h.asking.LoadOrStore(candidate.Device, nil); stuck && h.rootOwned.Load() {
 				statted.Done()
@@ -170,32 +168,11 @@ func (h *handed) intercept(r *request, name string) error {
 	case h.rootOwned.Load():
 		return nil
 	}
-	r.readers.relieve()
+	r.AnnounceWait()
 	h.search()
 	if h.rootOwned.Swap(true) {
 		return nil
 	}
 	// If this is open(O_CREAT), the kernel has already decided against it, by the owner that it lacked. This makes it start again.
 	return syscall.ESTALE
-}
-
-// withoutDescriptor runs work on a thread that does not keep the device open. A thread that waits for an answer from its
-// own process could otherwise never be killed: only the last close of the device would end its request.
-func withoutDescriptor(device int, work func()) {
-	runtime.LockOSThread()
-	if unix.Gettid() == os.Getpid() { // /proc/self/fd shows this thread's table, and Go never ends it.
-		defer runtime.UnlockOSThread()
-		done := make(chan struct{})
-		go func() {
-			defer close(done)
-			withoutDescriptor(device, work)
-		}()
-		<-done
-		return
-	}
-	// The thread stays locked, so it ends with the goroutine.
-	if unix.Unshare(unix.CLONE_FILES) == nil {
-		_ = unix.Close(device)
-	}
-	work()
 }

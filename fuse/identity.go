@@ -4,6 +4,7 @@ import (
 	"math"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -19,28 +20,25 @@ import (
 const groupsLifetime = time.Second
 
 // callers finds the identities of the users of a shared mount. Requests do not carry their groups.
-type callers struct {
-	mu      sync.Mutex
-	known   map[gofuse.Caller]*vfs.Identity
-	cleared time.Time
+type callers struct{ known atomic.Pointer[identities] }
+
+// identities are dropped all together when they are too old.
+type identities struct {
+	since    time.Time
+	byCaller sync.Map
 }
 
-func newCallers() *callers { return &callers{known: map[gofuse.Caller]*vfs.Identity{}} }
-
 func (c *callers) identity(caller gofuse.Caller) *vfs.Identity {
-	c.mu.Lock()
-	if time.Since(c.cleared) > groupsLifetime {
-		c.known, c.cleared = map[gofuse.Caller]*vfs.Identity{}, time.Now()
+	known := c.known.Load()
+	if known == nil || time.Since(known.since) > groupsLifetime {
+		known = &identities{since: time.Now()}
+		c.known.Store(known)
 	}
-	who := c.known[caller]
-	c.mu.Unlock()
-	if who != nil {
-		return who
+	if who, found := known.byCaller.Load(caller); found {
+		return who.(*vfs.Identity)
 	}
-	who = userns.Real(vfs.Identity{UID: caller.Uid, GID: caller.Gid, Groups: process.Groups(int(caller.Pid))})
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.known[caller] = who
+	who := userns.Real(vfs.Identity{UID: caller.Uid, GID: caller.Gid, Groups: process.Groups(int(caller.Pid))})
+	known.byCaller.Store(caller, who)
 	return who
 }
 

@@ -14,7 +14,7 @@ import (
 // blindLease bounds the use of a name by a kernel that cannot be told to expire it.
 const blindLease = time.Second
 
-// kernel writes notices to the FUSE device. go-fuse can only have a name dropped
+// kernel writes invalidations to the FUSE device. go-fuse can only have a name dropped
 // outright, which makes getcwd(3) fail in that directory and unmounts what is below it.
 type kernel struct {
 	// expires says that the kernel (6.2 or later) can expire a name without dropping it.
@@ -24,18 +24,20 @@ type kernel struct {
 	// prunes says that it (6.18 or later) can be asked to forget a node.
 	prunes bool
 
+	waiters *waiters
+
 	mu     sync.RWMutex
 	device int
 }
 
-// learn takes in the kernel's greeting, which comes before any notice.
+// learn takes in the kernel's greeting, which comes before any invalidation.
 func (k *kernel) learn(greeting gofuse.InitIn) {
 	offered := greeting.Flags64()
 	k.expires, k.mixesDirect = offered&gofuse.CAP_HAS_EXPIRE_ONLY != 0, offered&gofuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
 	k.prunes = greeting.SupportsNotify(gofuse.NOTIFY_PRUNE)
 }
 
-// detach returns when no notice uses the device, and none will again.
+// detach returns when no invalidation uses the device, and none will again.
 func (k *kernel) detach() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -43,13 +45,18 @@ func (k *kernel) detach() {
 }
 
 func (k *kernel) DropAttributes(id vfs.NodeID) { k.dropInode(id, -1, 0) }
-func (k *kernel) DropData(id vfs.NodeID)       { k.dropInode(id, 0, 0) }
+func (k *kernel) DropData(id vfs.NodeID)       { k.DropRange(id, 0, 0) }
+
+func (k *kernel) DropRange(id vfs.NodeID, offset uint64, length int) {
+	k.waiters.awaitHolders(id, opcode.locksPages)
+	k.dropInode(id, int64(offset), int64(length))
+}
 
 func (k *kernel) dropInode(id vfs.NodeID, from, length int64) {
 	k.notify(gofuse.NOTIFY_INVAL_INODE, bytesOf(&gofuse.NotifyInvalInodeOut{Ino: uint64(id), Off: from, Length: length}))
 }
 
-// Extend offers to store the last byte, since no other notice changes the size. A real byte could replace one that
+// Extend offers to store the last byte, since no other notification changes the size. A real byte could replace one that
 // a program is writing. So this one is unreadable: the kernel raises the size, and then fails to copy it.
 func (k *kernel) Extend(id vfs.NodeID, size uint64) {
 	if last, err := unreadableByte(); err == nil {
@@ -70,22 +77,19 @@ func (k *kernel) ExpireName(name vfs.Name) {
 func (k *kernel) Evict(id vfs.NodeID, name vfs.Name) {
 	if k.prunes {
 		k.notify(gofuse.NOTIFY_PRUNE, binary.NativeEndian.AppendUint64(bytesOf(&gofuse.NotifyPruneOut{Count: 1}), uint64(id)))
-	} else {
+	} else if name.Name != "" {
 		k.dropName(name, 0)
 	}
 }
 
 func (k *kernel) dropName(name vfs.Name, flags uint32) {
+	k.waiters.awaitHolders(name.Dir, opcode.locksDirectory)
 	body := bytesOf(&gofuse.NotifyInvalEntryOut{Parent: uint64(name.Dir), NameLen: uint32(len(name.Name)), Flags: flags})
 	k.notify(gofuse.NOTIFY_INVAL_ENTRY, append(append(body, name.Name...), 0))
 }
 
 func (k *kernel) notify(code int32, body ...[]byte) {
-	header := gofuse.OutHeader{Status: -code}
-	parts := append([][]byte{bytesOf(&header)}, body...)
-	for _, part := range parts {
-		header.Length += uint32(len(part))
-	}
+	parts := headed(&gofuse.OutHeader{Status: -code}, nil, body)
 	k.mu.RLock()
 	defer k.mu.RUnlock()
 	_, _ = unix.Writev(k.device, parts) // It fails when the kernel holds nothing to drop.

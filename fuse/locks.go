@@ -45,10 +45,14 @@ func (f *filesystem) SetLk(_ <-chan struct{}, in *gofuse.LkIn) gofuse.Status {
 }
 
 // SetLkw is the one request that any signal ends. The kernel restarts it if the handler asks for that.
-func (f *filesystem) SetLkw(interrupt <-chan struct{}, in *gofuse.LkIn) gofuse.Status {
+func (f *filesystem) SetLkw(_ <-chan struct{}, in *gofuse.LkIn) gofuse.Status {
 	return f.handleFile(&in.InHeader, in.Fh, func(r *request, file vfs.File) error {
 		if in.Lk.Typ == syscall.F_UNLCK {
 			return file.Unlock(r, lockOf(in))
+		}
+		var interrupt <-chan struct{}
+		if r.op == opWaitForLock {
+			interrupt = r.signal()
 		}
 		return file.Lock(r, lockOf(in), interrupt)
 	})

@@ -34,10 +34,13 @@ func (q *queue) pause() {
 	time.Sleep(time.Microsecond)
 }
 
-func (q *queue) sleep() {
+func (q *queue) await() (func(), error) {
 	q.sleeps.Add(1)
 	<-q.bell
+	return q.receive()
 }
+
+func (q *queue) answer(request func()) { request() }
 
 func (q *queue) send(answer func()) {
 	q.requests <- answer
@@ -51,28 +54,30 @@ func (q *queue) wake() {
 	}
 }
 
-func reading(t *testing.T, test func(*testing.T, *queue, *readers)) {
+func reading(t *testing.T, test func(*testing.T, *queue, *readers[func()])) {
 	synctest.Test(t, func(t *testing.T) {
-		q := &queue{requests: make(chan func(), 8), bell: make(chan struct{}, 1)}
+		q := &queue{requests: make(chan func(), 1000), bell: make(chan struct{}, 1)}
 		r := newReaders(q)
+		r.processors = 4
 		r.relieve()
 		test(t, q, r)
 		close(q.requests)
 		q.wake()
 		<-r.ended
-		r.running.Wait()
+		r.workers.Wait()
 	})
 }
 
 func TestARequestThatBlocksHoldsUpNoOther(t *testing.T) {
 	for announced, longest := range map[bool]time.Duration{true: 0, false: 2 * watchEvery} {
-		reading(t, func(t *testing.T, q *queue, r *readers) {
+		reading(t, func(t *testing.T, q *queue, r *readers[func()]) {
 			for _, idle := range []time.Duration{0, watchEvery, 2 * watchEvery, time.Hour} {
 				time.Sleep(idle)
 				start, second := time.Now(), make(chan struct{})
 				q.send(func() {
 					if announced {
-						r.relieve()
+						r.beginWait()
+						defer r.endWait()
 					}
 					<-second
 				})
@@ -86,7 +91,7 @@ func TestARequestThatBlocksHoldsUpNoOther(t *testing.T) {
 }
 
 func TestPollingEndsWhenTheMountIsIdleAndPausesWhileItIsBusy(t *testing.T) {
-	reading(t, func(t *testing.T, q *queue, r *readers) {
+	reading(t, func(t *testing.T, q *queue, r *readers[func()]) {
 		const requests, gap = 1000, pollFor / 5
 		for range requests {
 			time.Sleep(gap)
@@ -100,5 +105,21 @@ func TestPollingEndsWhenTheMountIsIdleAndPausesWhileItIsBusy(t *testing.T) {
 		time.Sleep(time.Hour)
 		rig.Want(t, "the polls of an idle mount", q.pauses.Load(), pauses)
 		rig.Want(t, "whether its timer runs", r.watching.Load(), false)
+	})
+}
+
+func TestWorkersGrowWithABacklogAndEndWhenItIsGone(t *testing.T) {
+	reading(t, func(t *testing.T, q *queue, r *readers[func()]) {
+		var atWork, most atomic.Int32
+		for range cap(q.requests) {
+			q.send(func() {
+				most.Store(max(most.Load(), atWork.Add(1)))
+				time.Sleep(10 * time.Microsecond)
+				atWork.Add(-1)
+			})
+		}
+		time.Sleep(time.Second)
+		rig.Want(t, "the most requests at work", most.Load(), r.processors)
+		rig.Want(t, "the workers that are left", r.running.Load()+r.resting.Load(), 1)
 	})
 }

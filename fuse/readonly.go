@@ -7,24 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	opSetAttr       opcode = 4
-	opSymlink       opcode = 6
-	opMknod         opcode = 8
-	opMkdir         opcode = 9
-	opUnlink        opcode = 10
-	opRmdir         opcode = 11
-	opRename        opcode = 12
-	opLink          opcode = 13
-	opOpen          opcode = 14
-	opSetXattr      opcode = 21
-	opRemoveXattr   opcode = 24
-	opAccess        opcode = 34
-	opCreate        opcode = 35
-	opRename2       opcode = 45
-	opTemporaryFile opcode = 51
-)
-
 // changes reports whether the kernel would have refused a request on a read-only mount, which it cannot
 // where another program has mounted. Those that need a file open for writing cannot arise.
 func changes(op opcode, request []byte) bool {

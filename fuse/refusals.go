@@ -29,7 +29,7 @@ func (f *filesystem) harmlessRefusal(r *request, name vfs.Name, err error) error
 	if !known {
 		return err
 	}
-	r.readers.relieve()
+	r.AnnounceWait()
 	if !mount.Carries(path) && !process.MayWorkIn(mount.Device, inode) {
 		return err
 	}

@@ -3,91 +3,96 @@ package fuse
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
+	"rdmafs/internal/buf"
 	"rdmafs/internal/sys/process"
 	"rdmafs/internal/vfs"
 )
 
-// deathPoll is how often a stalled request looks at its caller.
-const deathPoll = 100 * time.Millisecond
-
-// request is the context of one request from the kernel. It ends when its caller is being
+// request is the context of one request from the kernel. It ends with the mount, or when its caller is being
 // killed, and for no other signal: as with the kernel's client, those fail nothing.
-// The kernel's INTERRUPT names no signal and comes only once, so /proc is asked instead.
 type request struct {
-	// Context is the filesystem's, until a wait makes watch derive one from it.
-	context.Context
-	callers *callers
-	readers *readers
-	caller  gofuse.Caller
-	node    vfs.NodeID
+	fs     *filesystem
+	unique uint64
+	op     opcode
+	caller gofuse.Caller
+	node   vfs.NodeID
+	// room is for the data of a read.
+	room [1]buf.Span
 
-	mu       sync.Mutex
-	watched  context.Context
-	cancel   context.CancelFunc
-	nextPoll *time.Timer
+	// announced says that the request has handed the device on. Only its own goroutine uses it.
+	announced bool
+	cancelled atomic.Bool
+
+	// mu guards the first use of done, which lists the request among the waiters, against finish.
+	mu               sync.Mutex
+	done             chan struct{}
+	listed, finished bool
+	waiter
 }
+
+// doneChannels holds those that were never closed.
+var doneChannels = sync.Pool{New: func() any { return make(chan struct{}) }}
 
 func (r *request) name(name string) vfs.Name { return vfs.Name{Dir: r.node, Name: name} }
 
 // who returns the identity that the request's calls carry.
 func (r *request) who() *vfs.Identity {
-	if r.callers == nil {
+	if r.fs.callers == nil {
 		return nil
 	}
-	return r.callers.identity(r.caller)
+	return r.fs.callers.identity(r.caller)
 }
 
 func (r *request) createsNothing() bool { return process.CreatesNothing(int(r.caller.Pid)) }
 
-// Done is asked by whatever is about to wait. It starts the watch and has another goroutine
-// take the next request, neither of which a request that is answered from the cache needs.
+// AnnounceWait implements wait.Announcer: another goroutine reads the next request.
+func (r *request) AnnounceWait() {
+	if !r.announced {
+		r.announced = true
+		r.fs.readers.beginWait()
+	}
+}
+
+// Done starts the watch on the caller, which a request that is answered from the cache does not need.
 func (r *request) Done() <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.watched == nil {
-		r.readers.relieve()
-		r.watched, r.cancel = context.WithCancel(r.Context)
-		if r.caller.Pid != 0 {
-			r.nextPoll = time.AfterFunc(deathPoll, r.poll)
-		}
+	if r.done == nil {
+		r.done = doneChannels.Get().(chan struct{})
 	}
-	return r.watched.Done()
+	if !r.listed && !r.finished {
+		r.listed = true
+		r.fs.waiters.add(r)
+	}
+	return r.done
 }
 
-func (r *request) Err() error        { return r.current().Err() }
-func (r *request) Value(key any) any { return r.current().Value(key) }
-
-func (r *request) current() context.Context {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.watched == nil {
-		return r.Context
+func (r *request) Err() error {
+	if r.cancelled.Load() || r.fs.stopping.Load() {
+		return context.Canceled
 	}
-	return r.watched
+	return nil
 }
 
-func (r *request) poll() {
-	dying := process.BeingKilled(int(r.caller.Pid))
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if dying {
-		r.cancel()
-	} else if r.watched.Err() == nil {
-		r.nextPoll.Reset(deathPoll)
-	}
-}
+func (r *request) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (r *request) Value(any) any               { return nil }
 
 func (r *request) finish() {
+	if r.announced {
+		r.fs.readers.endWait()
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.nextPoll != nil {
-		r.nextPoll.Stop()
+	if r.finished = true; !r.listed {
+		return
 	}
-	if r.cancel != nil {
-		r.cancel()
+	if r.fs.waiters.remove(r); !r.cancelled.Load() {
+		doneChannels.Put(r.done)
+		r.done = nil
 	}
 }

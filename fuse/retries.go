@@ -71,6 +71,7 @@ func newRetries() *retries {
 func (t *retries) displace(r *request, work func() error) error {
 	t.end(t.take(r))
 	if !t.names.TryAcquire(1) {
+		r.AnnounceWait()
 		if err := t.names.Acquire(r, 1); err != nil {
 			return err
 		}
@@ -94,6 +95,7 @@ func (t *retries) lookUp(r *request, fs vfs.FS, name vfs.Name) (entry vfs.Entry,
 		}
 	}()
 	if !try.holding && !try.onlyStat {
+		r.AnnounceWait()
 		if err := t.names.Acquire(r, allNames); err != nil {
 			return vfs.Entry{}, err
 		}

@@ -6,6 +6,7 @@ package fuse
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -26,8 +27,8 @@ import (
 const (
 	// maxRequest is the most that Linux moves in one request by default.
 	maxRequest = 1 << 20
-	// maxBackground is how many reads ahead and direct transfers the kernel may have outstanding.
-	maxBackground = 64
+	// maxBackground is how many reads ahead and direct transfers the kernel may have outstanding. It may allow a user fewer.
+	maxBackground = 1024
 )
 
 // Server serves one mount.
@@ -74,37 +75,50 @@ func Mount(fs *cache.FS, dir string) (*Server, error) {
 		_ = mounts.Detach(dir, mounts.Lazily)
 		return nil, fmt.Errorf("starting FUSE on %s: %w", dir, err)
 	}
-	s.warmUp()
+	unmapped := !userns.Users().Complete()
+	apart(s.raw.kernel.device, func() { s.warmUp(unmapped) })
+	s.tune(s.mount)
 	return s, nil
 }
 
 // serve takes over the device, and answers the kernel's greeting before it returns.
 func (s *Server) serve(fd int) error {
-	dispatcher := &dispatcher{device: fd, raw: s.raw, protocol: s.newProtocol()}
-	device, err := newDevice(fd, dispatcher.answer, s.raw.backlog)
+	device, err := newDevice(fd, s.newDispatcher(fd), s.raw.backlog)
 	if err != nil {
 		_ = unix.Close(fd)
 		return err
 	}
-	s.raw.kernel, s.raw.readers = &kernel{device: fd}, newReaders(device)
-	greet, err := s.raw.readers.next()
+	s.raw.kernel, s.raw.readers = &kernel{device: fd, waiters: &s.raw.waiters}, newReaders(device)
+	greeting, err := device.await()
+	for errors.Is(err, errNoRequest) {
+		greeting, err = device.await()
+	}
 	if err != nil {
 		device.close()
 		return err
 	}
-	greet()
+	device.answer(greeting)
+	go s.raw.returnMemory()
 	s.raw.fs.Attach(s.raw.kernel)
 	s.raw.readers.relieve()
 	go s.raw.busy.KeepNames(s.raw.life.Done())
 	go func() {
 		<-s.raw.readers.ended
 		s.raw.stop()
-		s.raw.readers.running.Wait()
+		s.raw.readers.workers.Wait()
 		s.raw.kernel.detach()
 		device.close()
 		close(s.done)
 	}()
 	return nil
+}
+
+func (s *Server) newDispatcher(fd int) *dispatcher {
+	d := &dispatcher{device: fd, raw: s.raw}
+	for i := range d.protocols {
+		d.protocols[i] = s.newProtocol()
+	}
+	return d
 }
 
 func (s *Server) newProtocol() *gofuse.ProtocolServer {
@@ -128,7 +142,7 @@ func (w debugWriter) Write(line []byte) (int, error) {
 }
 
 // warmUp does what can be done only once the kernel has finished with the mount. All of it is optional.
-func (s *Server) warmUp() {
+func (s *Server) warmUp(unmappedIDs bool) {
 	// Go's own poller would block the whole process on the first POLL request, so
 	// go-fuse offers this file to get the kernel's one such request over with.
 	if fd, err := unix.Open(filepath.Join(s.mount.Dir, ".go-fuse-epoll-hack"), unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
@@ -136,15 +150,14 @@ func (s *Server) warmUp() {
 		_ = unix.Close(fd)
 	}
 	// Until the kernel has its attributes, the top directory is root's. If a user namespace has no root, nobody may write to it.
-	if !userns.Users().Complete() {
+	if unmappedIDs {
 		_ = unix.Stat(s.mount.Dir, &unix.Stat_t{})
 	}
-	s.tune(s.mount)
 }
 
 func (s *Server) tune(mount mounts.Mount) {
 	if s.raw.fs.Settings.AllowOther {
-		s.raw.probeRefusals(mount)
+		apart(s.raw.kernel.device, func() { s.raw.probeRefusals(mount) })
 	}
 	// Only real root may raise the kernel's readahead from 128 KiB.
 	_ = os.WriteFile("/sys/class/bdi/"+mount.Device+"/read_ahead_kb", fmt.Append(nil, maxRequest>>10), 0)

@@ -3,6 +3,7 @@ package buf
 import (
 	"fmt"
 	"math/bits"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -17,73 +18,122 @@ const (
 	MaxSize = 1 << (pageShift + topOrder)
 	// leastMapped is allowed under any limit, so that a transfer can always be made.
 	leastMapped = 2 * MaxSize
+	// spares is how many freed buffers of each size wait for their next user without being joined to their buddies.
+	spares = 64
 )
 
 // Slab is one mapping that buffers are cut from.
 type Slab struct {
 	mapping []byte
-	// freeAt holds, for the first page of each free block, its order and its place in that order's list.
-	freeAt [1 << topOrder]struct {
-		free  bool
-		order uint8
-		index int32
-	}
+	// registered says that a device may know its pages, which must then stay.
+	registered atomic.Bool
+	// buffers has an entry for each page, which is in use for the first page of a block.
+	buffers [1 << topOrder]buffer
 }
 
-// Bytes returns the whole mapping.
-func (s *Slab) Bytes() []byte { return s.mapping }
-
-// block is 2^order pages, aligned to their size within a slab.
-type block struct {
-	slab  *Slab
-	page  uint16
-	order uint8
+// Bytes returns the whole mapping, for a registration that is kept. From then on the slab lasts as long as the process.
+func (s *Slab) Bytes() []byte {
+	s.registered.Store(true)
+	return s.mapping
 }
 
-func (b block) size() int { return 1 << (pageShift + b.order) }
+// buffer is a block of 2^order pages, aligned to their size within a slab.
+type buffer struct {
+	slab       *Slab
+	freed      func(size int)
+	references atomic.Int32
+	page       uint16
+	// The allocator's mutex guards these. index is a listed block's place in the list of its order.
+	order  uint8
+	listed bool
+	index  int32
+}
 
-func (b block) bytes() []byte {
+func (b *buffer) size() int { return 1 << (pageShift + b.order) }
+
+func (b *buffer) bytes() []byte {
 	start := int(b.page) << pageShift
 	return b.slab.mapping[start : start+b.size() : start+b.size()]
 }
 
-// allocator is a buddy allocator, so that memory freed at one size serves every
-// other and the process stays near the sum of its users' budgets.
+// allocator is a buddy allocator, so that memory freed at one size serves every other and the process stays near
+// the sum of its users' budgets. A steady load takes its buffers from the spares, and never needs the mutex.
 type allocator struct {
+	spare         [topOrder + 1][spares]atomic.Pointer[buffer]
+	inUse, mapped atomic.Int64
+
 	mu     sync.Mutex
-	unused [topOrder + 1][]block
-	inUse  int
-	mapped atomic.Int64
+	unused [topOrder + 1][]*buffer
+	// idleSlabs is the fewest whole slabs that have been unused since the last Trim.
+	idleSlabs int
 }
 
 var slabs allocator
 
 // Size returns the memory that a buffer of n bytes occupies.
-func Size(n int) int { return block{order: orderOf(n)}.size() }
+func Size(n int) int { return 1 << (pageShift + orderOf(n)) }
 
 // InUse returns the bytes in buffers that have not been released.
-func InUse() int {
-	slabs.mu.Lock()
-	defer slabs.mu.Unlock()
-	return slabs.inUse
-}
+func InUse() int { return int(slabs.inUse.Load()) }
 
 func orderOf(n int) uint8 { return uint8(bits.Len(uint(max(n, 1)-1) >> pageShift)) }
 
 // allocate maps another slab if it has to, as long as all slabs stay within limit.
-func (a *allocator) allocate(n int, limit func() int64) (block, error) {
+func (a *allocator) allocate(n int, limit func() int64) (*buffer, error) {
 	if n < 0 || n > MaxSize {
 		panic(fmt.Sprintf("buf: a buffer of %d bytes was not checked against MaxSize", n))
 	}
-	if b, found := a.take(orderOf(n), nil); found {
-		return b, nil
+	order := orderOf(n)
+	b := a.takeSpare(order)
+	if b == nil {
+		b = a.take(order, nil)
 	}
-	slab, err := a.newSlab(limit)
-	if err != nil {
-		return block{}, err
+	if b == nil {
+		a.joinSpares()
+		b = a.take(order, nil)
 	}
-	b, _ := a.take(orderOf(n), slab)
+	if b == nil {
+		slab, err := a.newSlab(limit)
+		if err != nil {
+			return nil, err
+		}
+		b = a.take(order, slab)
+	}
+	a.inUse.Add(int64(b.size()))
 	return b, nil
+}
+
+func (a *allocator) takeSpare(order uint8) *buffer {
+	for i := range a.spare[order] {
+		if slot := &a.spare[order][i]; slot.Load() != nil {
+			if b := slot.Swap(nil); b != nil {
+				return b
+			}
+		}
+	}
+	return nil
+}
+
+func (a *allocator) free(b *buffer) {
+	a.inUse.Add(-int64(b.size()))
+	for i := range a.spare[b.order] {
+		if slot := &a.spare[b.order][i]; slot.Load() == nil && slot.CompareAndSwap(nil, b) {
+			return
+		}
+	}
+	a.join(b)
+}
+
+func (a *allocator) joinSpares() {
+	for order := range uint8(topOrder + 1) {
+		for range spares {
+			b := a.takeSpare(order)
+			if b == nil {
+				break
+			}
+			a.join(b)
+		}
+	}
 }
 
 func (a *allocator) newSlab(limit func() int64) (*Slab, error) {
@@ -97,58 +147,82 @@ func (a *allocator) newSlab(limit func() int64) (*Slab, error) {
 		return nil, fmt.Errorf("mapping a buffer: %w", err)
 	}
 	_ = unix.Madvise(mapping, unix.MADV_HUGEPAGE) // Only a hint.
-	return &Slab{mapping: mapping}, nil
+	slab := &Slab{mapping: mapping}
+	for page := range slab.buffers {
+		slab.buffers[page].slab, slab.buffers[page].page = slab, uint16(page)
+	}
+	return slab, nil
 }
 
 // take cuts a block from the smallest unused one that will do, once a new slab, if there is one, has joined those.
-func (a *allocator) take(want uint8, added *Slab) (_ block, found bool) {
+func (a *allocator) take(want uint8, added *Slab) *buffer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if added != nil {
-		a.list(block{slab: added, order: topOrder})
+		a.listLocked(&added.buffers[0], topOrder)
 	}
 	for _, list := range a.unused[want:] {
 		if len(list) == 0 {
 			continue
 		}
 		b := list[len(list)-1]
-		a.unlist(b)
+		a.unlistLocked(b)
 		for b.order > want {
 			b.order--
-			a.list(block{b.slab, b.page + 1<<b.order, b.order})
+			a.listLocked(&b.slab.buffers[b.page+1<<b.order], b.order)
 		}
-		a.inUse += b.size()
-		return b, true
+		a.idleSlabs = min(a.idleSlabs, len(a.unused[topOrder]))
+		return b
 	}
-	return block{}, false
+	return nil
 }
 
-func (a *allocator) free(b block) {
+// join lists a block, together with each of its buddies that is unused.
+func (a *allocator) join(b *buffer) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.inUse -= b.size()
-	for b.order < topOrder {
-		buddy := block{b.slab, b.page ^ 1<<b.order, b.order}
-		if at := b.slab.freeAt[buddy.page]; !at.free || at.order != b.order {
+	order := b.order
+	for ; order < topOrder; order++ {
+		buddy := &b.slab.buffers[b.page^1<<order]
+		if !buddy.listed || buddy.order != order {
 			break
 		}
-		a.unlist(buddy)
-		b = block{b.slab, min(b.page, buddy.page), b.order + 1}
+		a.unlistLocked(buddy)
+		b = &b.slab.buffers[min(b.page, buddy.page)]
 	}
-	a.list(b)
+	a.listLocked(b, order)
 }
 
-func (a *allocator) list(b block) {
-	at := &b.slab.freeAt[b.page]
-	at.free, at.order, at.index = true, b.order, int32(len(a.unused[b.order]))
-	a.unused[b.order] = append(a.unused[b.order], b)
+func (a *allocator) listLocked(b *buffer, order uint8) {
+	b.listed, b.order, b.index = true, order, int32(len(a.unused[order]))
+	a.unused[order] = append(a.unused[order], b)
 }
 
-func (a *allocator) unlist(b block) {
-	list, at := a.unused[b.order], &b.slab.freeAt[b.page]
+func (a *allocator) unlistLocked(b *buffer) {
+	list := a.unused[b.order]
 	last := list[len(list)-1]
-	list[at.index] = last
-	last.slab.freeAt[last.page].index = at.index
-	a.unused[b.order] = list[:len(list)-1]
-	at.free = false
+	list[b.index], last.index = last, b.index
+	list[len(list)-1], a.unused[b.order], b.listed = nil, list[:len(list)-1], false
+}
+
+// Trim gives the kernel back as many slabs as have been unused all the time since the last call.
+func Trim() {
+	for _, slab := range slabs.takeIdle() {
+		_ = unix.Munmap(slab.mapping)
+		slabs.mapped.Add(-MaxSize)
+	}
+}
+
+func (a *allocator) takeIdle() (idle []*Slab) {
+	a.joinSpares()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, b := range slices.Clone(a.unused[topOrder]) {
+		if len(idle) < a.idleSlabs && !b.slab.registered.Load() {
+			a.unlistLocked(b)
+			idle = append(idle, b.slab)
+		}
+	}
+	a.idleSlabs = len(a.unused[topOrder])
+	return idle
 }

@@ -33,7 +33,7 @@ func TestBuffersNeverOverlapAndCoalesce(t *testing.T) {
 	for _, s := range held {
 		s.Release()
 	}
-	if InUse() != 0 || len(slabs.unused[topOrder]) != len(seen) || len(seen) > 4 {
+	if slabs.joinSpares(); InUse() != 0 || len(slabs.unused[topOrder]) != len(seen) || len(seen) > 4 {
 		t.Errorf("%d bytes are in use, and %d of %d slabs are whole", InUse(), len(slabs.unused[topOrder]), len(seen))
 	}
 }
@@ -73,4 +73,21 @@ func TestKeptDataWaitsAtTheLimitAndCallsDoNot(t *testing.T) {
 			s.Release()
 		}
 	})
+}
+
+func TestIdleMemoryGoesBackUnlessADeviceKnowsIt(t *testing.T) {
+	held := []Span{Get(MaxSize), Get(MaxSize), Get(1), Get(MaxSize)}
+	registered := held[0].Slab()
+	registered.Bytes()[0] = 1
+	for _, s := range held {
+		s.Release()
+	}
+	Trim()
+	if slabs.mapped.Load() < int64(len(held))*MaxSize {
+		t.Error("memory was given back as soon as it was free")
+	}
+	Trim()
+	if mapped := slabs.mapped.Load(); mapped != MaxSize || registered.Bytes()[0] != 1 {
+		t.Errorf("%d bytes stay mapped", mapped)
+	}
 }

@@ -1,7 +1,7 @@
 // Package buf hands out reference-counted buffers for file data and large messages.
 //
-// The memory is mapped outside the Go heap and is never unmapped, so an RDMA
-// device may keep it registered and the collector neither scans nor counts it.
+// The memory is mapped outside the Go heap, so an RDMA device may
+// keep it registered and the collector neither scans nor counts it.
 // Each user brings its own budget. The package only keeps the sum within the process's limits.
 package buf
 
@@ -9,7 +9,6 @@ import (
 	"bytes"
 	"context"
 	"math"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -28,12 +27,6 @@ const shortagePause = 16 * time.Millisecond
 type Span struct {
 	Bytes []byte
 	owner *buffer
-}
-
-type buffer struct {
-	references atomic.Int32
-	block      block
-	freed      func(size int)
 }
 
 // Get returns n bytes with one reference. They are page-aligned, their capacity is Size(n), and they hold whatever
@@ -78,9 +71,9 @@ func get(n int, freed func(size int), limit func() int64) (Span, error) {
 	if err != nil {
 		return Span{}, err
 	}
-	owner := &buffer{block: b, freed: freed}
-	owner.references.Store(1)
-	return Span{Bytes: b.bytes()[:n], owner: owner}, nil
+	b.freed = freed
+	b.references.Store(1)
+	return Span{Bytes: b.bytes()[:n], owner: b}, nil
 }
 
 // Wrap returns a span over ordinary Go memory. Retain and Release do nothing to it.
@@ -119,21 +112,32 @@ func (s Span) Release() {
 	case left < 0:
 		panic("buf: released twice")
 	case left == 0:
-		slabs.free(s.owner.block)
-		if s.owner.freed != nil {
-			s.owner.freed(s.owner.block.size())
+		freed, size := s.owner.freed, s.owner.size()
+		s.owner.freed = nil
+		if slabs.free(s.owner); freed != nil {
+			freed(size)
 		}
 	}
 }
+
+// BufferSize returns the memory that the span keeps in use, or 0 if that is the Go heap's.
+func (s Span) BufferSize() int {
+	if s.owner == nil {
+		return 0
+	}
+	return s.owner.size()
+}
+
+// OnFree has freed called with BufferSize when the last reference is gone. The caller holds the only one, which came from Get.
+func (s Span) OnFree(freed func(size int)) { s.owner.freed = freed }
 
 // Pooled reports whether the span came from Get, and so outlives a caller that retains it.
 func (s Span) Pooled() bool { return s.owner != nil }
 
 // Slab returns the whole mapping that holds the span, or nil for wrapped memory.
-// A slab lasts as long as the process, so a registration of it can be kept.
 func (s Span) Slab() *Slab {
 	if s.owner == nil {
 		return nil
 	}
-	return s.owner.block.slab
+	return s.owner.slab
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"runtime/debug"
 	"sync"
 	"syscall"
 	"time"
@@ -70,7 +69,7 @@ type Daemon struct {
 
 // Start returns when the mount is usable. If it fails, nothing is left mounted.
 func Start(ctx context.Context, config Config) (*Daemon, error) {
-	leaveProcessors()
+	leaveAProcessor()
 	memory.LimitHeap()
 	client, err := nfsclient.Dialer{Log: config.Log}.Dial(ctx, config.Source, config.Options)
 	if err != nil {
@@ -93,11 +92,11 @@ func Start(ctx context.Context, config Config) (*Daemon, error) {
 	return d, nil
 }
 
-// leaveProcessors leaves half of them to the programs that use the mount, unless the user has chosen.
+// leaveAProcessor leaves one to the programs that use the mount, unless the user has chosen.
 // Go wakes an idle one for each goroutine that becomes ready, which costs more than a small call does.
-var leaveProcessors = sync.OnceFunc(func() {
+var leaveAProcessor = sync.OnceFunc(func() {
 	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(max(1, runtime.GOMAXPROCS(0)/2))
+		runtime.GOMAXPROCS(max(1, runtime.GOMAXPROCS(0)-1))
 	}
 })
 
@@ -132,7 +131,6 @@ func (d *Daemon) Run(ctx context.Context) error {
 }
 
 func (d *Daemon) run(ctx context.Context, losePatience func(context.Context)) error {
-	go d.returnMemory()
 	select {
 	case <-d.server.Done():
 	case <-ctx.Done():
@@ -154,25 +152,6 @@ func (d *Daemon) run(ctx context.Context, losePatience func(context.Context)) er
 	close(d.finished)
 	d.socket.Close()
 	return d.outcome
-}
-
-// returnMemory collects garbage when the kernel has forgotten many files. An idle mount allocates nothing that would.
-func (d *Daemon) returnMemory() {
-	const manyInodes = 10_000
-	ticker := time.NewTicker(5 * time.Second)
-	defer ticker.Stop()
-	for most := int64(0); ; {
-		select {
-		case <-ticker.C:
-		case <-d.finished:
-			return
-		}
-		now := d.fs.Counters().Inodes.Load()
-		if most = max(most, now); most > manyInodes && now < most/2 {
-			debug.FreeOSMemory()
-			most = now
-		}
-	}
 }
 
 // losePatience ends the wait for the server after Abandon or a second signal.

@@ -1,6 +1,7 @@
 package nfs
 
 import (
+	"errors"
 	"fmt"
 	"syscall"
 )
@@ -177,3 +178,6 @@ func (s Status) Err() error {
 	}
 	return s
 }
+
+// IsGone reports whether err says that a name or an object is no longer there.
+func IsGone(err error) bool { return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ESTALE) }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"rdmafs/internal/buf"
 	"rdmafs/internal/options"
 	"rdmafs/internal/stats"
 )
@@ -71,12 +72,15 @@ type FS interface {
 // File is an open regular file. It acts with the rights that it was opened with.
 type File interface {
 	KeepPages() bool
-	Shared() bool
 	Stat(ctx context.Context) (Stat, error)
 	SetAttr(ctx context.Context, change SetAttr) (Stat, error)
 
-	Read(ctx context.Context, offset uint64, length int, flags int) (Data, error)
-	Write(ctx context.Context, offset uint64, data []byte, flags int) error
+	// Read appends to room, which is empty and saves an allocation.
+	Read(ctx context.Context, offset uint64, length int, flags int, room Data) (Data, error)
+	// Write may keep a buffer of package buf in place of a copy, so the caller must then only release it.
+	Write(ctx context.Context, offset uint64, data buf.Span, flags int) error
+	// BypassedPages follows a Write that did not go through the kernel's pages.
+	BypassedPages(ctx context.Context, offset uint64, length int)
 	Seek(ctx context.Context, offset uint64, whence int) (uint64, error)
 	Allocate(ctx context.Context, mode uint32, offset, length uint64) error
 	CopyFrom(ctx context.Context, source File, sourceOffset, offset, length uint64) (uint64, error)
@@ -102,10 +106,11 @@ type Kernel interface {
 	DropAttributes(NodeID)
 	// DropData drops the attributes too.
 	DropData(NodeID)
+	DropRange(id NodeID, offset uint64, length int)
 	// Extend raises a file's size, and leaves its data alone.
 	Extend(id NodeID, size uint64)
 	// ExpireName makes the next use of a name look it up again.
 	ExpireName(Name)
-	// Evict asks for a node, which has this name, to be forgotten if nothing uses it.
+	// Evict asks for a node to be forgotten if nothing uses it. A file comes with a name, and a directory without.
 	Evict(NodeID, Name)
 }

@@ -1,0 +1,61 @@
+// Package wait is how a request from the kernel waits. The goroutine that read the request answers it too, so it
+// announces a wait first, and another goroutine reads the next request meanwhile.
+package wait
+
+import (
+	"context"
+	"sync"
+)
+
+// Announcer is a context whose goroutine has other duties to hand on.
+type Announcer interface{ AnnounceWait() }
+
+// Announce says that the caller is about to wait, as for a server's reply.
+func Announce(ctx context.Context) {
+	if announcer, ok := ctx.(Announcer); ok {
+		announcer.AnnounceWait()
+	}
+}
+
+// For receives from ready, unless ctx ends first.
+func For(ctx context.Context, ready <-chan struct{}) error {
+	select {
+	case <-ready:
+		return nil
+	default:
+	}
+	Announce(ctx)
+	select {
+	case <-ready:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Cond is a condition variable whose wait ends with a context. Its methods need the mutex of what it watches.
+type Cond struct{ changed chan struct{} }
+
+// Next returns a channel that the next Broadcast closes.
+func (c *Cond) Next() <-chan struct{} {
+	if c.changed == nil {
+		c.changed = make(chan struct{})
+	}
+	return c.changed
+}
+
+// Wait gives up mu until the next Broadcast.
+func (c *Cond) Wait(ctx context.Context, mu sync.Locker) error {
+	changed := c.Next()
+	mu.Unlock()
+	defer mu.Lock()
+	return For(ctx, changed)
+}
+
+// Broadcast wakes every waiter.
+func (c *Cond) Broadcast() {
+	if c.changed != nil {
+		close(c.changed)
+		c.changed = nil
+	}
+}
