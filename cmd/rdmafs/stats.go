@@ -4,10 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
+	"golang.org/x/term"
 
 	"rdmafs/internal/daemon/control"
 )
@@ -18,9 +20,19 @@ var statsCommand = command{
 		asJSON := flags.Bool("json", false, "print JSON")
 		asPrometheus := flags.Bool("prometheus", false, "print Prometheus's text format")
 		asMountstats := flags.Bool("mountstats", false, "print the format of /proc/self/mountstats, for mountstats(8)")
-		return func(_ context.Context, _ *logrus.Logger, operands []string) error {
-			if *asJSON && (*asPrometheus || *asMountstats) || *asPrometheus && *asMountstats {
-				return usagef("give only one of --json, --prometheus and --mountstats")
+		var profile control.ProfileRequest
+		flags.StringVar(&profile.Kind, "profile", "", "print a profile of the daemon for go tool pprof; `KIND` is one of "+strings.Join(control.ProfileKinds, ", "))
+		flags.Float64Var(&profile.Seconds, "seconds", 10, "sample a cpu, mutex or block profile for `N` seconds")
+		return func(ctx context.Context, _ *logrus.Logger, operands []string) error {
+			profiling := flags.Changed("profile")
+			if flags.Changed("seconds") && (!profiling || !profile.Sampled()) {
+				return usagef("--seconds goes with --profile cpu, mutex or block")
+			}
+			if countTrue(*asJSON, *asPrometheus, *asMountstats, profiling) > 1 {
+				return usagef("give only one of --json, --prometheus, --mountstats and --profile")
+			}
+			if profiling {
+				return printProfile(ctx, operands[0], profile)
 			}
 			mount, err := control.Holding(operands[0])
 			if err != nil {
@@ -44,6 +56,33 @@ var statsCommand = command{
 			}
 		}
 	},
+}
+
+func countTrue(conditions ...bool) (n int) {
+	for _, holds := range conditions {
+		if holds {
+			n++
+		}
+	}
+	return n
+}
+
+func printProfile(ctx context.Context, dir string, request control.ProfileRequest) error {
+	if err := request.Check(); err != nil {
+		return usagef("%v", err)
+	}
+	if term.IsTerminal(int(os.Stdout.Fd())) {
+		return usagef("a profile is not text: send it to a file, as with >%s.pprof", request.Kind)
+	}
+	mount, err := control.Holding(dir)
+	if err != nil {
+		return err
+	}
+	data, err := control.Profile(ctx, mount.Mount, request)
+	if err == nil {
+		_, err = os.Stdout.Write(data)
+	}
+	return err
 }
 
 func printJSON(value any) error {

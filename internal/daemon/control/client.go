@@ -22,6 +22,8 @@ var (
 	ErrNoDaemon = errors.New("has no daemon")
 	// ErrUnresponsive is wrapped when the daemon is there but stopped or stuck, or dies midway.
 	ErrUnresponsive = errors.New("has a daemon that does not answer")
+
+	errHungUp = errors.New("it ended abruptly, and data that was not closed or synced may be lost")
 )
 
 // Answer is the daemon's side of one conversation.
@@ -74,13 +76,13 @@ func peer(conn net.Conn) (pid int) {
 	return pid
 }
 
-func next[T Progress | stats.Report](a *Answer) (*T, error) {
+func next[T Progress | stats.Report | profileAnswer](a *Answer) (*T, error) {
 	_ = a.conn.SetDeadline(time.Now().Add(a.timeout))
 	var value T
 	if err := a.decoder.Decode(&value); errors.Is(err, os.ErrDeadlineExceeded) {
 		return nil, fmt.Errorf("%s %w: see whether it is stopped, or run `rdmafs unmount --force %s`", a.dir, ErrUnresponsive, a.dir)
 	} else if err != nil {
-		return nil, fmt.Errorf("%s %w: it ended abruptly, and data that was not closed or synced may be lost", a.dir, ErrUnresponsive)
+		return nil, fmt.Errorf("%s %w: %w", a.dir, ErrUnresponsive, errHungUp)
 	}
 	return &value, nil
 }

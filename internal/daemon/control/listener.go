@@ -112,6 +112,8 @@ func (l *Listener) answer(conn net.Conn) {
 	switch asked {
 	case report:
 		_ = json.NewEncoder(conn).Encode(l.daemon.Report())
+	case profile:
+		l.answerProfile(conn, request)
 	case flush:
 		l.follow(conn, l.daemon.Flush(), func() error { return nil })
 	case remount:

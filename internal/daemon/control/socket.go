@@ -15,6 +15,8 @@ type verb string
 const (
 	// report is answered with a stats.Report.
 	report verb = "report"
+	// profile is followed by a ProfileRequest, and answered with a profileAnswer.
+	profile verb = "profile"
 	// The others are answered with Progress until it is Done.
 	flush   verb = "flush"
 	await   verb = "await"
