@@ -8,7 +8,7 @@ import (
 
 // The chart's layout, in pixels.
 const (
-	chartWidth = 760
+	chartWidth = 800
 	margin     = 16
 	barsLeft   = 130
 	barsWidth  = 480
@@ -16,7 +16,7 @@ const (
 	groupGap   = 12
 )
 
-var barColors = []string{"#2f7ed8", "#b4bcc6", "#e8a33d", "#6dbb8a"}
+var barColors = []string{"#2f7ed8", "#b4bcc6", "#e8a33d", "#6dbb8a", "#9a7bc8"}
 
 // svg draws a group of bars for each workload, each group on its own scale from zero.
 func (r report) svg() string {
@@ -39,7 +39,7 @@ func (r report) svg() string {
 			fmt.Fprintf(&b, "<rect x='%d' y='%d' width='%.1f' height='16' fill='%s'/>\n",
 				barsLeft, y-8, x(s.median)-barsLeft, barColors[j%len(barColors)])
 			fmt.Fprintf(&b, "<path d='M%.1f %dv8m0-4H%.1fm0-4v8' stroke='#222' fill='none'/>\n", x(s.slowest), y-4, x(s.fastest))
-			text(x(s.fastest)+8, y, "", fmt.Sprintf("%s %s/s", figure(s.median), w.unit))
+			text(x(s.fastest)+8, y, "", fmt.Sprintf("%s %s/s%s", figure(s.median), w.unit, modeNote(all)))
 			y += rowHeight
 		}
 		y += groupGap

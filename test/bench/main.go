@@ -2,8 +2,10 @@
 //
 //	bench -server DIR -client NAME=DIR -client NAME=DIR...
 //
-// It prints a Markdown table, with the first client's speed as a ratio of each other's. The
-// server's side is the exported directory itself or, from another machine, a further mount of
+// It prints a Markdown table, with the first client's speed as a ratio of each other's, or
+// with each client's as a ratio of a -peer's.
+//
+// The server's side is the exported directory itself or, from another machine, a further mount of
 // it that shares no cache with a client (for Linux's client, mount it with nosharecache).
 // The scripts lab and host, beside this file, set up the servers and the mounts.
 package main

@@ -33,31 +33,74 @@ func (r report) method() string {
 }
 
 func (r report) markdown() string {
-	var names, ratios []string
-	for i, c := range r.clients {
-		names = append(names, c.name)
-		if i > 0 {
-			ratios = append(ratios, names[0]+" / "+c.name)
-		}
+	return r.method() + "\n" + table(r.speeds()) + table(r.machineCosts()) + table(r.daemonCosts())
+}
+
+func (r report) header(first ...string) []string {
+	for _, c := range r.clients {
+		first = append(first, c.name)
 	}
-	speeds := [][]string{append(append([]string{"Workload", "Size", "Unit"}, names...), ratios...)}
-	costs := [][]string{append([]string{"CPU seconds per GiB, whole machine"}, names...)}
+	return first
+}
+
+func (r report) speeds() [][]string {
+	header := r.header("Workload", "Size", "Unit")
+	for _, pair := range r.comparisons() {
+		header = append(header, r.clients[pair[0]].name+" / "+r.clients[pair[1]].name)
+	}
+	rows := [][]string{header}
 	for i, w := range r.workloads {
-		speed, cost := []string{w.title, r.size(w), string(w.unit) + "/s"}, []string{w.title}
+		row := []string{w.title, r.size(w), string(w.unit) + "/s"}
 		for _, all := range r.results[i] {
 			s := all.summary()
-			speed = append(speed, fmt.Sprintf("%s (%s to %s)", figure(s.median), figure(s.slowest), figure(s.fastest)))
-			cost = append(cost, figure(all.cpuPerGiB()))
+			row = append(row, fmt.Sprintf("%s (%s to %s)%s", figure(s.median), figure(s.slowest), figure(s.fastest), modeNote(all)))
 		}
-		for _, peer := range r.results[i][1:] {
-			speed = append(speed, figure(r.results[i][0].summary().median/peer.summary().median))
+		for _, pair := range r.comparisons() {
+			row = append(row, figure(r.results[i][pair[0]].summary().median/r.results[i][pair[1]].summary().median))
 		}
-		speeds = append(speeds, speed)
-		if w.unit == mebibytes {
-			costs = append(costs, cost)
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// modeNote names the mode that counted, if the client has several.
+func modeNote(all samples) string { return strings.TrimSuffix(", "+all[0].mode, ", ") }
+
+func (r report) machineCosts() [][]string {
+	rows := [][]string{r.header("CPU seconds per GiB, whole machine")}
+	for i, w := range r.workloads {
+		if w.unit != mebibytes {
+			continue
+		}
+		row := []string{w.title}
+		for _, all := range r.results[i] {
+			row = append(row, figure(all.cpuPerGiB()))
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// daemonCosts has a column for each client that is rdmafs.
+func (r report) daemonCosts() [][]string {
+	rows := [][]string{{"CPU microseconds per unit, the daemon alone", "Unit"}}
+	for _, w := range r.workloads {
+		rows = append(rows, []string{w.title, strings.TrimSuffix(string(w.unit), "s")})
+	}
+	labels := len(rows[0])
+	for j, c := range r.clients {
+		if r.results[0][j].daemonMicroseconds() == 0 {
+			continue
+		}
+		rows[0] = append(rows[0], c.name)
+		for i := range r.workloads {
+			rows[i+1] = append(rows[i+1], figure(r.results[i][j].daemonMicroseconds()))
 		}
 	}
-	return r.method() + "\n" + table(speeds) + table(costs)
+	if len(rows[0]) == labels {
+		return nil
+	}
+	return rows
 }
 
 // table takes its header from the first row. Without further rows it is empty.

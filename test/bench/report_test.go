@@ -2,7 +2,9 @@ package main
 
 import (
 	"encoding/xml"
+	"io"
 	"math/big"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -95,5 +97,35 @@ func TestReport(t *testing.T) {
 	}
 	if diff := cmp.Diff([]string{"100%", "320.0", "80.0", "240.0", "480.0"}, widths); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestReportOfAPeerWithModes(t *testing.T) {
+	p, err := parsePlan(strings.Fields("-server s -only random -client new=x -client old=y -peer p:cached=c -peer p:direct=d"), io.Discard)
+	must(t, err)
+	ours := func(rate float64) samples {
+		return samples{{amount: rate, elapsed: time.Second, daemonCPU: time.Millisecond}}
+	}
+	cached, direct := withRates(1, 2, 90), withRates(9, 10, 11)
+	cached[0].mode, direct[0].mode = "cached", "direct"
+	for _, peer := range []samples{faster(faster(nil, cached), direct), faster(direct, cached)} {
+		got := report{p, [][]samples{{ours(40), ours(20), peer}}}.markdown()
+		for _, want := range []string{
+			"| new | old | p | new / p | old / p |\n", "| 10.0 (9.00 to 11.0), direct | 4.00 | 2.00 |\n",
+			"the daemon alone | Unit | new | old |\n", "| read | 25.0 | 50.0 |\n",
+		} {
+			if !strings.Contains(got, want) {
+				t.Errorf("no %q in:\n%s", want, got)
+			}
+		}
+	}
+}
+
+func TestDaemonClock(t *testing.T) {
+	if used, err := daemon(os.Getpid()).cpu(); err != nil || used <= 0 {
+		t.Errorf("this process has used %v, %v", used, err)
+	}
+	if found := findDaemon(t.TempDir()); found != 0 {
+		t.Errorf("a local directory has the daemon %d", found)
 	}
 }

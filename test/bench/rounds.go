@@ -21,23 +21,46 @@ type turn struct {
 }
 
 // measure returns the samples of each workload and client, in the plan's order.
-func (p *plan) measure(ctx context.Context, progress io.Writer) ([][]samples, error) {
-	results := make([][]samples, len(p.workloads))
+func (p *plan) measure(ctx context.Context, progress io.Writer) (results [][]samples, err error) {
+	results = make([][]samples, len(p.workloads))
 	for i, w := range p.workloads {
-		results[i] = make([]samples, len(p.clients))
-		for round := range p.rounds {
-			for _, j := range rotation(len(p.clients), round) {
-				c := p.clients[j]
-				s, err := p.takeTurn(ctx, w, c)
-				if err != nil {
-					return nil, fmt.Errorf("%s on %s: %w", w.name, c.name, err)
-				}
-				results[i][j] = append(results[i][j], s)
-				fmt.Fprintf(progress, "%s, round %d of %d, %s: %s %s/s\n", w.name, round+1, p.rounds, c.name, figure(s.rate()), w.unit)
-			}
+		if results[i], err = p.measureWorkload(ctx, w, progress); err != nil {
+			return nil, err
 		}
 	}
 	return results, nil
+}
+
+// measureWorkload returns the samples of each client's fastest mode.
+func (p *plan) measureWorkload(ctx context.Context, w workload, progress io.Writer) ([]samples, error) {
+	type entrant struct {
+		client int
+		mode
+		samples
+	}
+	var entrants []entrant
+	for i, c := range p.clients {
+		for _, m := range c.modes {
+			entrants = append(entrants, entrant{client: i, mode: m})
+		}
+	}
+	for round := range p.rounds {
+		for _, i := range rotation(len(entrants), round) {
+			e := &entrants[i]
+			label := p.clients[e.client].label(e.mode)
+			s, err := p.takeTurn(ctx, w, e.mode)
+			if err != nil {
+				return nil, fmt.Errorf("%s on %s: %w", w.name, label, err)
+			}
+			e.samples = append(e.samples, s)
+			fmt.Fprintf(progress, "%s, round %d of %d, %s: %s %s/s\n", w.name, round+1, p.rounds, label, figure(s.rate()), w.unit)
+		}
+	}
+	best := make([]samples, len(p.clients))
+	for _, e := range entrants {
+		best[e.client] = faster(best[e.client], e.samples)
+	}
+	return best, nil
 }
 
 // rotation is the order of the clients in a round. Each goes first in turn.
@@ -51,10 +74,10 @@ func rotation(clients, round int) []int {
 
 // takeTurn defeats the caches of the client and of servers such as Ganesha, which do not notice
 // changes behind their backs: the directory has a new name, and is complete before they look it up.
-func (p *plan) takeTurn(ctx context.Context, w workload, c client) (s sample, err error) {
+func (p *plan) takeTurn(ctx context.Context, w workload, m mode) (s sample, err error) {
 	t := turn{amount: p.amount(w), seed: rand.Uint64()}
 	name := fmt.Sprintf("rdmafs-bench-%016x", t.seed)
-	t.server, t.client = filepath.Join(p.server, name), filepath.Join(c.dir, name)
+	t.server, t.client = filepath.Join(p.server, name), filepath.Join(m.dir, name)
 	if t.scratch, err = os.MkdirTemp("", "rdmafs-bench-"); err != nil {
 		return s, err
 	}
@@ -72,10 +95,13 @@ func (p *plan) takeTurn(ctx context.Context, w workload, c client) (s sample, er
 		return s, err
 	}
 	if _, err := os.Stat(t.client); err != nil {
-		return s, fmt.Errorf("%s must be the same directory as %s: %w", c.dir, p.server, err)
+		return s, fmt.Errorf("%s must be the same directory as %s: %w", m.dir, p.server, err)
 	}
+	daemon := findDaemon(m.dir)
+	before, beforeErr := daemon.cpu()
 	output, s, err := timeCommand(ctx, t.client, command)
-	if err != nil {
+	after, afterErr := daemon.cpu()
+	if err := errors.Join(err, beforeErr, afterErr); err != nil {
 		return s, err
 	}
 	s.amount = float64(t.amount)
@@ -84,6 +110,7 @@ func (p *plan) takeTurn(ctx context.Context, w workload, c client) (s sample, er
 			return s, err
 		}
 	}
+	s.mode, s.daemonCPU = m.name, after-before
 	return s, w.verify(t, output)
 }
 

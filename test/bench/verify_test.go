@@ -93,9 +93,9 @@ func TestWorkloadsNoticeDamage(t *testing.T) {
 func TestRunLeavesNothing(t *testing.T) {
 	dir := t.TempDir()
 	var output bytes.Buffer
-	args := []string{"-server", dir, "-client", "a=" + dir, "-client", "b=" + dir, "-scale", "1/500", "-rounds", "2", "-only", "write,cat"}
+	args := []string{"-server", dir, "-client", "a=" + dir, "-peer", "b:x=" + dir, "-peer", "b:y=" + dir, "-scale", "1/500", "-rounds", "2", "-only", "write,cat"}
 	must(t, run(t.Context(), args, &output, io.Discard))
-	if got := output.String(); !strings.Contains(got, "| 4 files |") || strings.Contains(got, "Cold read") {
+	if got := output.String(); !strings.Contains(got, "| 4 files |") || !strings.Contains(got, "| a | b | a / b |\n") || strings.Contains(got, "Cold read") {
 		t.Error(got)
 	}
 	wantError(t, run(t.Context(), append(args, "-client", "c="+t.TempDir()), io.Discard, io.Discard), "must be the same directory")
@@ -109,6 +109,9 @@ func TestBadArguments(t *testing.T) {
 		"-server s":                       "at least one -client",
 		"-client a":                       "NAME=DIR",
 		"-client a=x -client a=y":         "its own name",
+		"-client a:m=x -client a:m=y":     "its own name",
+		"-client a:m=x -client a=y":       "its own name",
+		"-client a:m=x -peer a:n=y":       "its own name",
 		"-only reed":                      "choose from read,",
 		"-scale 0":                        "above 0",
 		"-scale 1/0":                      "above 0",
