@@ -4,11 +4,15 @@ package mount
 import (
 	"testing"
 
+	"rdmafs/internal/test/nfs4server"
 	"rdmafs/internal/test/rig"
 	"rdmafs/test/internal/fscases"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) {
+	nfs4server.RunIfAsked()
+	rig.Main(m)
+}
 
 func TestFilesystem(t *testing.T) {
 	for _, protocol := range []string{"rdma", "tcp"} {

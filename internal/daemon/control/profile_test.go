@@ -32,7 +32,6 @@ func awaitSampling(on bool) {
 }
 
 func TestSamplingEndsWithItsClientOrItsMount(t *testing.T) {
-	t.Setenv("XDG_RUNTIME_DIR", t.TempDir())
 	daemon := idleDaemon{finished: make(chan struct{})}
 	listener, err := Listen(mounts.Mount{}, daemon)
 	if err != nil {

@@ -33,7 +33,7 @@ func (d daemon) mount(ctx context.Context, call *service.Call) error {
 		return err
 	}
 	e := &call.Results
-	if e.Uint32(uint32(statusOf(err))); err == nil {
+	if e.Uint32(uint32(StatusOf(err))); err == nil {
 		e.String(string(handle))
 		e.Uint32(2)
 		e.Uint32(uint32(rpc.AuthSys))

@@ -80,7 +80,7 @@ func (d daemon) procedure(procedure rpc.Procedure, absentAttrs int, decode func(
 		if err != nil && errors.Is(err, ctx.Err()) {
 			return err
 		}
-		call.Results.SetUint32(statusAt, uint32(statusOf(err)))
+		call.Results.SetUint32(statusAt, uint32(StatusOf(err)))
 		return nil
 	}
 	// A WRITE that is resent while the first still runs could otherwise land after a later one.
@@ -125,7 +125,8 @@ var statuses = map[unix.Errno]nfs.Status{
 	unix.ENFILE: nfs.ErrDelay,
 }
 
-func statusOf(err error) nfs.Status {
+// StatusOf returns the status that stands for an error of an export.
+func StatusOf(err error) nfs.Status {
 	if err == nil {
 		return nfs.OK
 	}

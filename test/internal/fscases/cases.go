@@ -23,11 +23,14 @@ const (
 	// Extras are version 4.2's holes and reservations.
 	Extras
 	Xattrs
+	// OnlyUTF8 means that the server refuses other names, as version 4 allows (RFC 8881 §14).
+	OnlyUTF8
 )
 
 // pair is one fresh directory as two separate mounts see it.
 type pair struct {
 	*testing.T
+	features       Feature
 	export         rig.Export
 	mountA, mountB *rig.Mount
 	dir            string
@@ -73,6 +76,9 @@ func Run(t *testing.T, export rig.Export, features Feature) {
 		rivalCases, mappedCases))
 }
 
+// RunLocks runs only the cases about locks.
+func RunLocks(t *testing.T, export rig.Export) { run(t, export, Locks, lockCases) }
+
 func run(t *testing.T, export rig.Export, features Feature, cases []testCase) {
 	if features&Users != 0 {
 		export = export.With("allow_other")
@@ -83,7 +89,7 @@ func run(t *testing.T, export rig.Export, features Feature, cases []testCase) {
 			continue
 		}
 		t.Run(c.name, func(t *testing.T) {
-			p := pair{T: t, export: export, mountA: a, mountB: b, dir: rig.Name()}
+			p := pair{T: t, features: features, export: export, mountA: a, mountB: b, dir: rig.Name()}
 			p.must(os.Mkdir(p.a(""), 0o777))
 			p.must(os.Chmod(p.a(""), 0o777))
 			c.run(p)

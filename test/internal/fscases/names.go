@@ -66,7 +66,10 @@ var nameCases = []testCase{
 		rig.WantError(p, unix.Renameat2(unix.AT_FDCWD, p.b("file"), unix.AT_FDCWD, p.b("empty"), unix.RENAME_EXCHANGE), syscall.EINVAL)
 	}},
 	{"names may hold any bytes", 0, func(p pair) {
-		names := []string{" ", "-", "...", "a\nb", `a\b:c*`, strings.Repeat("x", 255), "é日本", "\xff\xfe"}
+		names := []string{" ", "-", "...", "a\nb", `a\b:c*`, strings.Repeat("x", 255), "é日本"}
+		if p.features&OnlyUTF8 == 0 {
+			names = append(names, "\xff\xfe")
+		}
 		slices.Sort(names)
 		for _, name := range names {
 			rig.WriteFile(p, p.a(name), name)
