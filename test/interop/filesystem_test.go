@@ -15,9 +15,13 @@ import (
 	"rdmafs/test/internal/fscases"
 )
 
-// ganesha starts NFS-Ganesha on loopback, and returns its export and its NFS port.
+// ganesha starts NFS-Ganesha on loopback, and returns its export and its NFS port. The export's directory "memory" is a tmpfs.
 func ganesha(t *testing.T) (rig.Export, int) {
 	port, dir := rig.LabGanesha.Port(), rig.PublicDir(t)
+	memory := filepath.Join(dir, "memory")
+	rig.Must(t, os.Mkdir(memory, 0o755))
+	rig.Must(t, syscall.Mount("tmpfs", memory, "tmpfs", 0, ""))
+	t.Cleanup(func() { rig.Must(t, syscall.Unmount(memory, syscall.MNT_DETACH)) })
 	server := exec.Command(filepath.Join(rig.Repository(), "test/ganesha"), dir, fmt.Sprint(port))
 	server.Stderr = os.Stderr
 	ready, err := server.StdoutPipe()
@@ -55,5 +59,8 @@ func TestInteropFilesystemOnGanesha(t *testing.T) {
 	for _, version := range []string{"3", "4.1", "4.2"} {
 		// Debian's Ganesha has no extended attributes on a plain filesystem.
 		t.Run(version, func(t *testing.T) { fscases.Run(t, export.With("vers="+version), features(version)&^fscases.Xattrs) })
+	}
+	for _, version := range []string{"3", "4.2"} {
+		t.Run("checks "+version, func(t *testing.T) { runChecks(t, export, version) })
 	}
 }
