@@ -1,7 +1,7 @@
 GO ?= go
 BINARY = bin/rdmafs
 
-.PHONY: all binary bin/rdmafs install uninstall packages demo test test-interop bench lint clean
+.PHONY: all binary bin/rdmafs install uninstall packages demo test test-interop bench load lint clean
 
 all: bin/rdmafs
 
@@ -37,10 +37,14 @@ test-interop:
 bench: bin/rdmafs
 	test/bench/lab
 
+load: bin/rdmafs
+	test/checks/with-mounts load
+
 lint:
 	golangci-lint run
 	$(GO) vet -tags interop ./...
 	$(GO) vet -tags noverbs ./...
+	test/lint-scripts
 
 clean:
 	rm -rf bin dist
