@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"rdmafs/internal/xdr"
@@ -27,7 +28,7 @@ var (
 type Authenticator interface {
 	Flavor() Flavor
 	// Seal fills in the request for one attempt, which starts as the call's own payload, tail and bounds
-	// and has no Head. It may make calls of its own on the connection that the attempt will take.
+	// and has an empty Head to append to. It may make calls of its own on the connection that the attempt will take.
 	Seal(ctx context.Context, on Connection, call *Call, request *Request) (Opener, error)
 }
 
@@ -54,10 +55,10 @@ func (Unchecked) Open(_ Auth, results []byte, refusal error) ([]byte, error) { r
 // Release implements Opener.
 func (Unchecked) Release() {}
 
-// BeginCall encodes a call's header up to its credential, with room for the rest and for so many bytes of arguments.
-func BeginCall(xid XID, procedure Procedure, args int) xdr.Encoder {
-	e := *xdr.NewEncoder(usualCallHeader + args)
-	for _, word := range [...]uint32{uint32(xid), DirectionCall, ProtocolVersion, uint32(procedure.Program), procedure.Version, procedure.Number} {
+// BeginCall encodes a call's header up to its credential, in the memory of the request's Head if the rest will fit there too.
+func BeginCall(call *Call, request *Request) xdr.Encoder {
+	e, procedure := *xdr.AppendTo(slices.Grow(request.Head[:0], usualCallHeader+len(call.Args))), &call.Procedure
+	for _, word := range [...]uint32{uint32(request.XID), DirectionCall, ProtocolVersion, uint32(procedure.Program), procedure.Version, procedure.Number} {
 		e.Uint32(word)
 	}
 	return e
@@ -76,7 +77,7 @@ var Anonymous Authenticator = &plain{flavor: AuthNone}
 func (p *plain) Flavor() Flavor { return p.flavor }
 
 func (p *plain) Seal(_ context.Context, _ Connection, call *Call, request *Request) (Opener, error) {
-	e := BeginCall(request.XID, call.Procedure, len(call.Args))
+	e := BeginCall(call, request)
 	Auth{Flavor: p.flavor}.Encode(&e)
 	if body := e.Len(); p.flavor == AuthSys {
 		who := call.As

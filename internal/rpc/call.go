@@ -83,6 +83,8 @@ type Reply struct {
 	body   buf.Span
 	into   []byte
 	placed int
+	// home, if not nil, is the exchange that the reply is part of, and that is reused after Release.
+	home *exchange
 }
 
 // NewReply returns a reply whose results are all inline, for a Caller that has no transport.
@@ -105,5 +107,12 @@ func (r *Reply) Data() int {
 	return n
 }
 
-// Release frees the reply, and with it every slice that the decoder returned.
-func (r *Reply) Release() { r.body.Release() }
+// Release frees the reply, and with it every slice that the decoder returned. It is called once.
+func (r *Reply) Release() {
+	r.body.Release()
+	if x := r.home; x != nil {
+		client := x.client
+		*x = exchange{}
+		client.exchanges.Put(x)
+	}
+}

@@ -70,16 +70,20 @@ type Client struct {
 	connecting     context.Context
 	stopConnecting context.CancelFunc
 
+	// A call takes no lock of the client's: it needs only these.
+	live      atomic.Pointer[liveSet]
+	exchanges sync.Pool
+	// shortages holds a line of calls for each thing that they have had to poll for.
+	shortages sync.Map
+
 	mu    sync.Mutex
 	paths []*path
 	// greeting takes the probe's place as a new connection's first call, and may be nil.
 	greeting *Call
 	// prepare readies a new connection for calls, and may be nil.
 	prepare func(context.Context, Connection) error
-	// changed is closed and replaced whenever a path connects or disconnects.
-	changed chan struct{}
-	// turns bounds the connections that are being made to each host.
-	turns map[string]*semaphore.Weighted
+	// connectLimits bounds the connections that are being made to each host.
+	connectLimits map[string]*semaphore.Weighted
 	// outageStart is when the log said that the server was gone, or zero.
 	outageStart time.Time
 }
@@ -89,7 +93,9 @@ func Dial(ctx context.Context, dial Dialer, config Config) (*Client, error) {
 	if config.Stats == nil {
 		config.Stats = &stats.Client{}
 	}
-	c := &Client{config: config, changed: make(chan struct{}), turns: map[string]*semaphore.Weighted{}}
+	c := &Client{config: config, connectLimits: map[string]*semaphore.Weighted{}}
+	c.exchanges.New = func() any { return new(exchange) }
+	c.publishLocked()
 	machine, _ := os.Hostname() // Servers only log it.
 	c.system, c.auth = &plain{flavor: AuthSys, self: config.Self, machine: machine}, Anonymous
 	if config.Flavor == AuthSys {
@@ -171,13 +177,13 @@ func (c *Client) background(work func()) bool {
 	return true
 }
 
-// AddPath adds a connection, which is made in the background. Those with the same host take turns to connect.
+// AddPath adds a connection, which is made in the background. Only a few to one host are made at once.
 func (c *Client) AddPath(host string, dial Dialer) {
 	c.mu.Lock()
-	if c.turns[host] == nil {
-		c.turns[host] = semaphore.NewWeighted(connectsAtOnce)
+	if c.connectLimits[host] == nil {
+		c.connectLimits[host] = semaphore.NewWeighted(connectsAtOnce)
 	}
-	p := &path{client: c, dial: dial, turns: c.turns[host]}
+	p := &path{client: c, dial: dial, connecting: c.connectLimits[host]}
 	c.mu.Unlock()
 	c.add(p)
 }
@@ -190,35 +196,6 @@ func (c *Client) add(p *path) {
 	c.paths = append(c.paths, p)
 	c.mu.Unlock()
 	c.background(p.maintain)
-}
-
-func anyConnection(*connection) bool { return true }
-
-func isRegular(n *connection) bool { return !n.path.standby }
-
-// choose returns the best of the live connections that suit, or nil, and a channel that is closed when that may change.
-func (c *Client) choose(suits func(*connection) bool) (best *connection, changed <-chan struct{}) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, p := range c.paths {
-		if p.live != nil && p.live.Err() == nil && suits(p.live) && (best == nil || p.live.beats(best)) {
-			best = p.live
-		}
-	}
-	return best, c.changed
-}
-
-func (n *connection) beats(other *connection) bool {
-	if n.path.standby != other.path.standby {
-		return other.path.standby
-	}
-	return n.Room() > other.Room()
-}
-
-// announce wakes the calls that wait for a connection. The caller holds c.mu.
-func (c *Client) announce() {
-	close(c.changed)
-	c.changed = make(chan struct{})
 }
 
 // noteUnreachable logs the start of an outage, or else the loss of one path.

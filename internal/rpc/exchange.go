@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"time"
 
 	"rdmafs/internal/buf"
@@ -17,18 +18,18 @@ const (
 	longestTimeout = 600 * time.Second
 	// diversionDelay is how long a mutation waits for its own way to come back while another is open.
 	diversionDelay = 3 * time.Second
-	// memoryPause is the wait before a call asks again for locked memory that the kernel refused.
-	memoryPause = 100 * time.Millisecond
-	// credentialPause is the wait before a call asks again for a credential.
-	credentialPause = 250 * time.Millisecond
 	// maxRenewals is how often a call is repeated with a new credential, and maxUnverified how often after a reply that does not verify.
 	maxRenewals   = 2
 	maxUnverified = 4
+	// headRoom and replyRoom hold nearly every call and reply but a listing's, without their data.
+	headRoom  = 512
+	replyRoom = 768
 )
 
 var errPatienceSpent = errors.New("no reply in time")
 
 // exchange is one call on its way, through as many attempts as it takes.
+// Only one that has succeeded is reused, since an abandoned attempt may still refer to any other.
 type exchange struct {
 	client *Client
 	call   *Call
@@ -47,6 +48,13 @@ type exchange struct {
 	// firstWay is the connection that first carried a mutation.
 	mutates  bool
 	firstWay *connection
+	deadline deadline
+	// polling is the line that the call is at the head of, or nil. See awaitSupply.
+	polling chan struct{}
+
+	reply     Reply
+	headRoom  [headRoom]byte
+	replyRoom [replyRoom]byte
 }
 
 // Call implements Caller.
@@ -68,6 +76,7 @@ func (c *Client) call(ctx context.Context, call *Call, send func(*exchange) (*Re
 		x.counters.QueueTime.Add(x.lastSent.Sub(started).Microseconds())
 	}
 	if err == nil {
+		reply.home = x
 		return reply, nil
 	}
 	c.config.Stats.BadCalls.Inc()
@@ -82,7 +91,8 @@ func (c *Client) call(ctx context.Context, call *Call, send func(*exchange) (*Re
 }
 
 func (c *Client) newExchange(call *Call) *exchange {
-	x := &exchange{client: c, call: call, auth: call.Auth, into: call.Into, late: call.Late, mutates: call.Mutates}
+	x := c.exchanges.Get().(*exchange)
+	x.client, x.call, x.auth, x.into, x.late, x.mutates = c, call, call.Auth, call.Into, call.Late, call.Mutates
 	if x.request.XID = XID(c.nextXID.Add(1)); x.auth == nil {
 		x.auth = c.auth
 	}
@@ -93,8 +103,8 @@ func (c *Client) newExchange(call *Call) *exchange {
 func (x *exchange) seal(ctx context.Context, live *connection) (err error) {
 	call := x.call
 	x.request = Request{
-		XID: x.request.XID, Message: Message{Payload: call.Payload, Tail: call.Tail},
-		Into: call.Into, Locate: call.Locate, MaxReply: maxReplyHeader + call.MaxResults,
+		XID: x.request.XID, Message: Message{Head: x.headRoom[:0], Payload: call.Payload, Tail: call.Tail},
+		Into: call.Into, Locate: call.Locate, MaxReply: maxReplyHeader + call.MaxResults, ReplyRoom: x.replyRoom[:],
 	}
 	x.opener, err = x.auth.Seal(ctx, live, call, &x.request)
 	return err
@@ -119,6 +129,7 @@ func (c *Client) timeout(timeouts int) time.Duration {
 
 func (x *exchange) run(ctx context.Context) (*Reply, error) {
 	c := x.client
+	defer x.stopPolling()
 	if c.config.GiveUp != 0 {
 		var patience time.Duration
 		for i := range c.config.timeouts().Retransmits + 1 {
@@ -142,13 +153,11 @@ func (x *exchange) run(ctx context.Context) (*Reply, error) {
 		case x.deservesNewCredential(err), errors.Is(err, ErrDisconnected):
 		case errors.Is(err, ErrUnverified) && x.unverified <= maxUnverified:
 		case errors.Is(err, ErrNoCredential):
-			select {
-			case <-time.After(credentialPause):
-			case <-ctx.Done():
-			}
+			x.awaitSupply(ctx, x.auth, credentialPause)
 		case errors.Is(err, rdma.ErrLockedMemory) && x.request.Len()+x.request.Into.Len()+x.request.MaxReply <= live.Info().MaxMessage:
 			c.warnShortage.Do(func() { c.config.Log.Warnf("transfers wait for memory: %v", err) })
-			time.Sleep(memoryPause)
+			// Each size has its own line, so that a small call does not wait for memory that only a large one lacks.
+			x.awaitSupply(ctx, bits.Len(uint(x.request.Len()+x.request.Into.Len())), memoryPause)
 		case ctx.Err() != nil && errors.Is(context.Cause(ctx), errPatienceSpent):
 			x.countTimeout()
 			return nil, &TimeoutError{Server: c.config.Server, Errno: c.config.GiveUp}
@@ -204,19 +213,22 @@ func (x *exchange) attempt(ctx context.Context, live *connection) (*Reply, error
 		x.opener.Release()
 		return nil, err
 	}
+	x.stopPolling()
 	if x.countTransmission(); x.mutates && x.firstWay == nil {
 		x.firstWay = live
 	}
 
-	timer := time.NewTimer(x.client.timeout(x.timeouts))
-	defer timer.Stop()
+	live.deadlines.add(&x.deadline, x.lastSent.Add(x.client.timeout(x.timeouts)))
+	ended := false
 	select {
 	case <-attempt.Done():
-	case <-timer.C:
-		// A call is never resent on a live connection (RFC 8881 §2.9.2).
-		x.countTimeout()
-		_ = live.Close()
+		ended = true
 	case <-ctx.Done():
+	}
+	if live.deadlines.remove(&x.deadline) {
+		x.countTimeout()
+	}
+	if !ended {
 		if !errors.Is(context.Cause(ctx), errPatienceSpent) {
 			x.abandon(live, attempt)
 			if x.late != nil {
@@ -226,8 +238,8 @@ func (x *exchange) attempt(ctx context.Context, live *connection) (*Reply, error
 		}
 		// Left in a socket, a call that was reported as failed could overtake its successors.
 		_ = live.Close()
+		<-attempt.Done()
 	}
-	<-attempt.Done()
 	reply, err := x.finish(attempt)
 	if errors.Is(err, ErrUnverified) {
 		x.unverified++
@@ -295,8 +307,9 @@ func (x *exchange) finish(attempt Attempt) (*Reply, error) {
 		}
 		return nil, err
 	}
-	return &Reply{
+	x.reply = Reply{
 		Decoder: *xdr.NewDecoder(results),
 		body:    response.Body, into: x.into.Bytes, placed: response.Placed, Resent: x.attempts-x.denied > 1,
-	}, nil
+	}
+	return &x.reply, nil
 }

@@ -38,8 +38,8 @@ type path struct {
 	dial    Dialer
 	link    stats.Link
 	standby bool
-	// turns is nil for a path that need not wait for others.
-	turns *semaphore.Weighted
+	// connecting bounds the paths to one host that connect at once. It is nil for a path that need not wait.
+	connecting *semaphore.Weighted
 	// grownLimit is 0 until a wait for a connection has run out. Only the goroutine that connects uses it.
 	grownLimit time.Duration
 
@@ -65,7 +65,8 @@ type connection struct {
 	// waiting counts the calls that are using it, and replies those that it has answered.
 	waiting, replies atomic.Int64
 	// lag is the time.Duration that it took to make, until a reply comes promptly.
-	lag atomic.Int64
+	lag       atomic.Int64
+	deadlines deadlines
 }
 
 // maintain keeps the path connected until the client is closed.
@@ -92,18 +93,18 @@ func (p *path) maintain() {
 			return
 		}
 		backoff = min(max(2*backoff, firstBackoff), lastBackoff)
-		if err := p.connectInTurn(); err != nil && c.life.Err() == nil {
+		if err := p.reconnect(); err != nil && c.life.Err() == nil {
 			c.noteUnreachable(p, err)
 		}
 	}
 }
 
-func (p *path) connectInTurn() error {
-	if p.turns != nil {
-		if err := p.turns.Acquire(p.client.life, 1); err != nil {
+func (p *path) reconnect() error {
+	if p.connecting != nil {
+		if err := p.connecting.Acquire(p.client.life, 1); err != nil {
 			return err
 		}
-		defer p.turns.Release(1)
+		defer p.connecting.Release(1)
 	}
 	return p.connect(p.client.connecting, p.connectLimit())
 }
@@ -151,7 +152,7 @@ func (p *path) connect(ctx context.Context, limit time.Duration) error {
 	p.live, p.info = live, live.Info()
 	p.connects++
 	c.noteReachable(p)
-	c.announce()
+	c.publishLocked()
 	return nil
 }
 
@@ -167,6 +168,8 @@ func (p *path) open(ctx context.Context, limit time.Duration) (*connection, erro
 		transport, outcome = tentative.Transport, tentative.Outcome
 	}
 	live := &connection{Transport: transport, path: p}
+	// A call is never resent on a live connection (RFC 8881 §2.9.2).
+	live.deadlines.expire = func() { _ = live.Close() }
 	err = live.ready(ctx)
 	if outcome(err); err != nil {
 		_ = transport.Close()
@@ -201,7 +204,7 @@ func (p *path) disconnect(live *connection, cause error) {
 	c := p.client
 	c.mu.Lock()
 	p.live, p.lastErr = nil, cause
-	c.announce()
+	c.publishLocked()
 	c.mu.Unlock()
 	_ = live.Close()
 	c.config.Log.Debugf("connection to %v ended: %v", live.Info().Remote, cause)

@@ -52,6 +52,8 @@ type Request struct {
 	Locate func(results []byte) (offset int, found bool)
 	// MaxReply bounds the whole reply, not counting an item that fits Into.
 	MaxReply int
+	// ReplyRoom, which may be nil, is memory for a Response.Body that fits in it.
+	ReplyRoom []byte
 }
 
 // Response is the reply to a Request.
@@ -65,10 +67,11 @@ type Response struct {
 
 // Transport is one connection to a server. It never resends and never reconnects.
 type Transport interface {
-	// Start waits in turn for room on the connection, and sends the request. If it fails,
+	// Start waits in line for room on the connection, and sends the request. If it fails,
 	// there is no attempt; the error wraps ErrDisconnected if the connection has ended.
 	Start(ctx context.Context, request *Request) (Attempt, error)
 	// Room returns how many more calls could start without waiting. It is negative while callers wait.
+	// Every call may ask each connection for Room and Err, so neither takes a lock.
 	Room() int
 	Info() TransportInfo
 	// Done is closed when the connection has ended, and Err then says why.
@@ -80,10 +83,10 @@ type Transport interface {
 
 // Attempt is a request that has been sent. It holds its credit until it is done.
 type Attempt interface {
-	// Done is closed when the reply has come or the connection has ended.
+	// Done yields when the reply has come or the connection has ended. It need not yield twice.
 	Done() <-chan struct{}
-	// Result is called exactly once, after Done. Once it returns, neither the
-	// transport nor the server can touch the request's memory.
+	// Result is called exactly once, after Done has yielded. Once it returns, neither the transport
+	// nor the server can touch the request's memory, and the Attempt may be reused for another call.
 	Result() (Response, error)
 }
 

@@ -28,7 +28,14 @@ func (d *Decoder) Err() error { return d.err }
 // Failf records that the message breaks a rule of the caller's protocol.
 func (d *Decoder) Failf(format string, args ...any) {
 	if d.err == nil {
-		d.err = fmt.Errorf("%w: %s", ErrMalformed, fmt.Sprintf(format, args...))
+		d.fail(fmt.Errorf("%w: %s", ErrMalformed, fmt.Sprintf(format, args...)))
+	}
+}
+
+// fail drops the rest of the message, so that reading a number needs only one test and can be inlined.
+func (d *Decoder) fail(err error) {
+	if d.err == nil {
+		d.err, d.in = err, d.in[:d.offset]
 	}
 }
 
@@ -49,7 +56,7 @@ func (d *Decoder) Fixed(n int) []byte {
 		return nil
 	}
 	if left := len(d.in) - d.offset; n < 0 || n > left || Padded(n) > left {
-		d.err = errTruncated
+		d.fail(errTruncated)
 		return nil
 	}
 	b := d.in[d.offset : d.offset+n : d.offset+n]
@@ -59,17 +66,21 @@ func (d *Decoder) Fixed(n int) []byte {
 
 // Uint32 returns an unsigned integer or an enumeration.
 func (d *Decoder) Uint32() uint32 {
-	if b := d.Fixed(4); b != nil {
-		return binary.BigEndian.Uint32(b)
+	if rest := d.in[d.offset:]; len(rest) >= 4 {
+		d.offset += 4
+		return binary.BigEndian.Uint32(rest)
 	}
+	d.fail(errTruncated)
 	return 0
 }
 
 // Uint64 returns an unsigned hyper integer.
 func (d *Decoder) Uint64() uint64 {
-	if b := d.Fixed(8); b != nil {
-		return binary.BigEndian.Uint64(b)
+	if rest := d.in[d.offset:]; len(rest) >= 8 {
+		d.offset += 8
+		return binary.BigEndian.Uint64(rest)
 	}
+	d.fail(errTruncated)
 	return 0
 }
 

@@ -24,7 +24,7 @@ type creation struct {
 func (c *creation) Flavor() rpc.Flavor { return c.flavor }
 
 func (c *creation) Seal(_ context.Context, _ rpc.Connection, call *rpc.Call, request *rpc.Request) (rpc.Opener, error) {
-	e := rpc.BeginCall(request.XID, call.Procedure, len(call.Args))
+	e := rpc.BeginCall(call, request)
 	encodeCredential(&e, c.flavor, create, 0, nil)
 	rpc.Auth{Flavor: rpc.AuthNone}.Encode(&e)
 	request.Head = append(e.Bytes(), call.Args...)

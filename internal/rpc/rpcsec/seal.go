@@ -65,7 +65,7 @@ type sealed struct {
 // seal fills in a request (RFC 2203 §5.3.1, §5.3.2).
 func (a *association) seal(what control, sequence uint32, call *rpc.Call, request *rpc.Request) *sealed {
 	s := &sealed{association: a, sequence: sequence}
-	e := rpc.BeginCall(request.XID, call.Procedure, len(call.Args))
+	e := rpc.BeginCall(call, request)
 	encodeCredential(&e, a.flavor, what, sequence, a.handle)
 	header := e.Bytes()
 	e.Uint32(uint32(rpc.AuthGSS))
