@@ -24,7 +24,7 @@ const (
 
 var errServerClosed = errors.New("the server closed the connection")
 
-// client is an rpc.Transport. One goroutine receives; callers write for themselves.
+// client is an rpc.Transport. One goroutine receives; callers write for themselves, or for a batch.
 type client struct {
 	config    Config
 	info      rpc.TransportInfo
@@ -32,29 +32,42 @@ type client struct {
 	writer    *recordWriter
 	slots     slots
 	callbacks chan struct{}
+	attempts  sync.Pool
+	// sending is the batch that is being written. It belongs to whoever has the writer.
+	sending batch
 
 	// life ends with the connection, and its cause is what Err returns.
 	life context.Context
 	end  context.CancelCauseFunc
-	// users counts the goroutines, and the calls of Start that have registered an attempt.
+	// users counts the goroutines, and the calls of Start that have something to write.
 	users sync.WaitGroup
 
 	mu sync.Mutex
 	// pending is nil once the receiver has stopped. Whoever takes an attempt out of it settles the attempt.
 	pending map[rpc.XID]*attempt
+	// open is the batch that calls can still join.
+	open batch
 }
 
 type attempt struct {
+	client  *client
 	request *rpc.Request
 	// holds counts the writer and the receiver, while each may touch the request's memory.
-	holds    atomic.Int32
+	holds atomic.Int32
+	// done gets a token when holds reaches 0.
 	done     chan struct{}
 	response rpc.Response
 	err      error
 }
 
-func (a *attempt) Done() <-chan struct{}         { return a.done }
-func (a *attempt) Result() (rpc.Response, error) { return a.response, a.err }
+func (a *attempt) Done() <-chan struct{} { return a.done }
+
+func (a *attempt) Result() (rpc.Response, error) {
+	response, err := a.response, a.err
+	a.request, a.response, a.err = nil, rpc.Response{}, nil
+	a.client.attempts.Put(a)
+	return response, err
+}
 
 func startClient(conn *net.TCPConn, writer *recordWriter, config Config) *client {
 	c := &client{
@@ -70,6 +83,7 @@ func startClient(conn *net.TCPConn, writer *recordWriter, config Config) *client
 		pending:   make(map[rpc.XID]*attempt),
 	}
 	c.life, c.end = context.WithCancelCause(context.Background())
+	c.attempts.New = func() any { return &attempt{client: c, done: make(chan struct{}, 1)} }
 	config.Counters.Credits.Store(maxInFlight)
 	c.users.Go(c.receive)
 	return c
@@ -78,7 +92,13 @@ func startClient(conn *net.TCPConn, writer *recordWriter, config Config) *client
 func (c *client) Room() int               { return c.slots.room() }
 func (c *client) Info() rpc.TransportInfo { return c.info }
 func (c *client) Done() <-chan struct{}   { return c.life.Done() }
-func (c *client) Err() error              { return context.Cause(c.life) }
+
+func (c *client) Err() error {
+	if c.life.Err() == nil {
+		return nil
+	}
+	return context.Cause(c.life)
+}
 
 func (c *client) Close() error {
 	c.abort(net.ErrClosed)
@@ -105,11 +125,26 @@ func (c *client) Start(ctx context.Context, request *rpc.Request) (rpc.Attempt, 
 		}
 		return nil, c.Err()
 	}
+	if request.Len() <= maxBatched {
+		if a, batched, err := c.startBatched(ctx, request); batched {
+			return a, err
+		}
+	}
+	return c.startAlone(ctx, request)
+}
+
+// startAlone is Start for a call that has its slot, and is written straight from its own memory.
+func (c *client) startAlone(ctx context.Context, request *rpc.Request) (rpc.Attempt, error) {
 	if err := c.writer.acquire(ctx); err != nil {
 		c.slots.release()
 		return nil, err
 	}
-	a, err := c.register(request)
+	c.mu.Lock()
+	a, err := c.registerLocked(request, 2)
+	if err == nil {
+		c.users.Add(1)
+	}
+	c.mu.Unlock()
 	if err != nil {
 		c.writer.release()
 		c.slots.release()
@@ -131,19 +166,17 @@ func (c *client) Start(ctx context.Context, request *rpc.Request) (rpc.Attempt, 
 	return a, nil
 }
 
-func (c *client) register(request *rpc.Request) (*attempt, error) {
-	a := &attempt{request: request, done: make(chan struct{})}
-	a.holds.Store(2)
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (c *client) registerLocked(request *rpc.Request, holds int32) (*attempt, error) {
 	if err := c.Err(); err != nil {
 		return nil, err
 	}
 	if c.pending[request.XID] != nil {
 		return nil, fmt.Errorf("XID %#x is already in flight", uint32(request.XID))
 	}
+	a := c.attempts.Get().(*attempt)
+	a.request = request
+	a.holds.Store(holds)
 	c.pending[request.XID] = a
-	c.users.Add(1)
 	return a, nil
 }
 
@@ -157,13 +190,14 @@ func (c *client) take(xid rpc.XID) *attempt {
 
 // sent ends the writer's part in an attempt. After an error the receiver fails it.
 func (c *client) sent(a *attempt, err error) {
-	c.endWrite(a.request.Message, err)
+	c.endWrite(1, a.request.Len(), err)
 	c.letGo(a)
 }
 
-func (c *client) endWrite(message rpc.Message, err error) {
+func (c *client) endWrite(messages, bytes int, err error) {
 	if err == nil {
-		c.config.Counters.Sent.Count(message.Len())
+		c.config.Counters.Sent.Messages.Add(int64(messages))
+		c.config.Counters.Sent.Bytes.Add(int64(bytes))
 	} else if c.Err() == nil {
 		c.config.Counters.Sent.Errors.Inc()
 		c.abort(err)
@@ -174,7 +208,7 @@ func (c *client) endWrite(message rpc.Message, err error) {
 func (c *client) letGo(a *attempt) {
 	if a.holds.Add(-1) == 0 {
 		c.slots.release()
-		close(a.done)
+		a.done <- struct{}{}
 	}
 }
 
@@ -227,9 +261,9 @@ func (c *client) receiveOne(records *recordReader, head []byte) error {
 	}
 	defer c.letGo(a)
 	if start, length, found := locate(a.request, head); found {
-		a.response, err = records.place(head, start, a.request.Into.Bytes[:length])
+		a.response, err = records.place(head, start, a.request.Into.Bytes[:length], a.request.ReplyRoom)
 	} else {
-		a.response.Body, err = records.rest(head)
+		a.response.Body, err = records.rest(head, a.request.ReplyRoom)
 	}
 	if err != nil {
 		c.receiveFailed(err)
@@ -264,7 +298,7 @@ func (c *client) receiveCallback(records *recordReader, head []byte) error {
 		c.config.Log.Debugf("dropped a call from %v", c.info.Remote)
 		return records.discard()
 	}
-	call, err := records.rest(head)
+	call, err := records.rest(head, nil)
 	if err != nil {
 		return err
 	}
@@ -276,7 +310,7 @@ func (c *client) receiveCallback(records *recordReader, head []byte) error {
 		reply := c.config.Handler.Handle(c.life, rpc.Peer{Protocol: protocol, Addr: c.info.Remote}, call.Bytes)
 		defer reply.Payload.Release()
 		if len(reply.Head) > 0 && c.writer.acquire(c.life) == nil {
-			c.endWrite(reply, c.writer.send(c.life, reply))
+			c.endWrite(1, reply.Len(), c.writer.send(c.life, reply))
 		}
 	})
 	return nil

@@ -279,7 +279,7 @@ func FuzzRecordReader(f *testing.F) {
 		if whole.begin() != nil || placing.begin() != nil {
 			return
 		}
-		want, err := whole.rest(nil)
+		want, err := whole.rest(nil, nil)
 		if err != nil {
 			return
 		}
@@ -288,7 +288,7 @@ func FuzzRecordReader(f *testing.F) {
 		n, err := placing.fill(head)
 		must(t, err)
 		if start, length, found := locate(request, head[:n]); found {
-			got, err := placing.place(head[:n], start, request.Into.Bytes[:length])
+			got, err := placing.place(head[:n], start, request.Into.Bytes[:length], make([]byte, 40))
 			must(t, err)
 			defer got.Body.Release()
 			tail := want.Bytes[min(want.Len(), start+xdr.Padded(length)):]

@@ -25,8 +25,9 @@ const (
 
 // recordReader reads one record after another, across their fragments.
 type recordReader struct {
-	in   *bufio.Reader
-	mark [markSize]byte
+	in      *bufio.Reader
+	mark    [markSize]byte
+	padding [xdr.Unit]byte
 
 	// unread is what the user handed back. It precedes the rest of the fragment.
 	unread []byte
@@ -84,16 +85,19 @@ func (r *recordReader) fill(p []byte) (int, error) {
 	}
 }
 
-// rest returns prefix followed by what is left of the record.
-func (r *recordReader) rest(prefix []byte) (buf.Span, error) {
+// rest returns prefix followed by what is left of the record, in room if it fits there.
+func (r *recordReader) rest(prefix, room []byte) (buf.Span, error) {
 	size := len(prefix) + len(r.unread) + r.left
 	if !r.last {
 		size += rpc.MaxMessage - r.size
 	}
 	var message buf.Span
-	if size <= smallMessage {
+	switch {
+	case size <= len(room):
+		message = buf.Wrap(room[:size:size])
+	case size <= smallMessage:
 		message = buf.Wrap(make([]byte, size))
-	} else {
+	default:
 		message = buf.Get(size)
 	}
 	n, err := r.fill(message.Bytes[copy(message.Bytes, prefix):])
@@ -121,16 +125,15 @@ func (r *recordReader) discard() error {
 
 // place reads the opaque item whose length word ends at head[start] into the start of into,
 // and returns the record without it. head is what has been read of the record.
-func (r *recordReader) place(head []byte, start int, into []byte) (rpc.Response, error) {
+func (r *recordReader) place(head []byte, start int, into, room []byte) (rpc.Response, error) {
 	r.unread = head[start:]
 	placed, err := r.fill(into)
 	if err != nil {
 		return rpc.Response{}, err
 	}
-	var padding [xdr.Unit]byte
-	if _, err := r.fill(padding[:len(xdr.Pad(len(into)))]); err != nil {
+	if _, err := r.fill(r.padding[:len(xdr.Pad(len(into)))]); err != nil {
 		return rpc.Response{}, err
 	}
-	body, err := r.rest(head[:start])
+	body, err := r.rest(head[:start], room)
 	return rpc.Response{Body: body, Placed: placed}, err
 }

@@ -99,7 +99,7 @@ func (s *session) readCall(records *recordReader) (buf.Span, error) {
 		_ = s.conn.SetReadDeadline(time.Now().Add(s.listener.limits.stall))
 		defer func() { _ = s.conn.SetReadDeadline(time.Time{}) }()
 	}
-	call, err := records.rest(nil)
+	call, err := records.rest(nil, nil)
 	if _, isCall, _ := rpc.Peek(call.Bytes); err == nil && !isCall {
 		call.Release()
 		return buf.Span{}, fmt.Errorf("%w: a record that is not a call", xdr.ErrMalformed)

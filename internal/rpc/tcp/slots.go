@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"rdmafs/internal/stats"
 )
@@ -14,6 +15,9 @@ const maxInFlight = 128
 // slots admits calls in the order that they arrive, urgent ones first.
 type slots struct {
 	counters *stats.Link
+
+	// demand counts the callers that have a slot or wait for one.
+	demand atomic.Int32
 
 	mu   sync.Mutex
 	used int
@@ -28,6 +32,7 @@ func (s *slots) acquire(ctx context.Context, ended <-chan struct{}, urgent bool)
 		queue, limit = &s.urgent, maxInFlight
 	}
 	s.mu.Lock()
+	s.demand.Add(1)
 	if s.used < limit { // Then nobody of this kind waits: see release.
 		s.take()
 		s.mu.Unlock()
@@ -48,6 +53,7 @@ func (s *slots) acquire(ctx context.Context, ended <-chan struct{}, urgent bool)
 	place := slices.Index(*queue, granted)
 	if place >= 0 {
 		*queue = slices.Delete(*queue, place, place+1)
+		s.demand.Add(-1)
 	}
 	s.mu.Unlock()
 	if place < 0 {
@@ -66,6 +72,7 @@ func (s *slots) release() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.used--
+	s.demand.Add(-1)
 	s.counters.InFlight.Add(-1)
 	queue := &s.urgent
 	if len(s.urgent) == 0 && s.used < maxInFlight-1 {
@@ -78,8 +85,4 @@ func (s *slots) release() {
 	}
 }
 
-func (s *slots) room() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return max(maxInFlight-1-s.used, 0) - len(s.ordinary) - len(s.urgent)
-}
+func (s *slots) room() int { return maxInFlight - 1 - int(s.demand.Load()) }

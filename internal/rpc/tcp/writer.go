@@ -18,8 +18,8 @@ import (
 type recordWriter struct {
 	conn *net.TCPConn
 	raw  syscall.RawConn
-	// turn holds a token while a record is being written, and guards the fields below.
-	turn chan struct{}
+	// busy holds a token while a record is being written, and guards the fields below.
+	busy chan struct{}
 
 	mark    [markSize]byte
 	parts   [5][]byte
@@ -32,7 +32,7 @@ type recordWriter struct {
 
 func newRecordWriter(conn *net.TCPConn) (*recordWriter, error) {
 	raw, err := conn.SyscallConn()
-	w := &recordWriter{conn: conn, raw: raw, turn: make(chan struct{}, 1)}
+	w := &recordWriter{conn: conn, raw: raw, busy: make(chan struct{}, 1)}
 	w.tryOnce = w.writeWhatFits
 	return w, err
 }
@@ -40,12 +40,12 @@ func newRecordWriter(conn *net.TCPConn) (*recordWriter, error) {
 // acquire waits for the socket. Its holder lets go when the connection ends.
 func (w *recordWriter) acquire(ctx context.Context) error {
 	select {
-	case w.turn <- struct{}{}:
+	case w.busy <- struct{}{}:
 		return nil
 	default:
 	}
 	select {
-	case w.turn <- struct{}{}:
+	case w.busy <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -54,19 +54,30 @@ func (w *recordWriter) acquire(ctx context.Context) error {
 
 func (w *recordWriter) release() {
 	w.parts, w.pending = [5][]byte{}, nil
-	<-w.turn
+	<-w.busy
 }
 
 // send writes message as one fragment. If ctx ends while the socket is
 // full it returns errInterrupted, and finish can write the remainder.
 func (w *recordWriter) send(ctx context.Context, message rpc.Message) error {
 	binary.BigEndian.PutUint32(w.mark[:], lastFragment|uint32(message.Len()))
-	w.pending, w.begun = append(w.parts[:0], w.mark[:]), false
+	w.pending = append(w.parts[:0], w.mark[:])
 	for _, part := range message.Parts() {
 		if len(part) > 0 {
 			w.pending = append(w.pending, part)
 		}
 	}
+	return w.write(ctx)
+}
+
+// sendRecords is send for messages that have their marks already.
+func (w *recordWriter) sendRecords(ctx context.Context, records []byte) error {
+	w.pending = append(w.parts[:0], records)
+	return w.write(ctx)
+}
+
+func (w *recordWriter) write(ctx context.Context) error {
+	w.begun = false
 	if err := w.raw.Write(w.tryOnce); err != nil || len(w.pending) == 0 {
 		return err
 	}
