@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"syscall"
 
 	"rdmafs/internal/buf"
@@ -16,15 +17,22 @@ import (
 
 // attempt is one call and the memory that it exposes.
 type attempt struct {
-	link    *link
+	link *link
+	// pool is where the attempt goes after Result.
+	pool    *sync.Pool
 	request *rpc.Request
 	plan    plan
 	// regions holds the call's chunk and then the reply's, where the plan has them.
 	// Those of long messages are buffers of our own, as is a write chunk that is larger than Into.
 	regions []rdma.Region
 	storage [2]rdma.Region
+	sending send
+	// These are the memory of the call's chunk lists.
+	reads    [1]wire.ReadChunk
+	writes   [1]wire.Chunk
+	segments [2]rdma.Segment
 
-	// The receiving goroutine sets these before it closes done.
+	// The receiving goroutine sets these before it puts a token in done.
 	err     error
 	arrived shape
 	body    buf.Span
@@ -32,9 +40,12 @@ type attempt struct {
 	done    chan struct{}
 }
 
-func newAttempt(l *link, request *rpc.Request, p plan) *attempt {
-	a := &attempt{link: l, request: request, plan: p, done: make(chan struct{})}
-	a.regions = a.storage[:0]
+func (r *requester) newAttempt(request *rpc.Request, p plan) *attempt {
+	a, _ := r.attempts.Get().(*attempt)
+	if a == nil {
+		a = &attempt{done: make(chan struct{}, 1)}
+	}
+	a.link, a.pool, a.request, a.plan, a.regions = r.link, &r.attempts, request, p, a.storage[:0]
 	switch p.call {
 	case chunked:
 		a.regions = append(a.regions, rdma.Region{Memory: request.Payload, Access: rdma.RemoteRead})
@@ -99,20 +110,24 @@ func deviceFailed(err error) bool {
 func (a *attempt) send(wantedCredits int) error {
 	h := wire.Header{XID: a.request.XID, Version: wire.Version, Credits: uint32(wantedCredits), Type: wire.Msg}
 	body := a.request.Message
+	for i, region := range a.regions {
+		a.segments[i] = region.Segment
+	}
+	callChunk, replyChunk := a.segments[:1], a.segments[max(len(a.regions)-1, 0):][:1]
 	switch a.plan.call {
 	case chunked:
 		// The length word stays inline, and the padding goes nowhere (RFC 8166 §3.4.5).
-		h.Reads = []wire.ReadChunk{{Position: uint32(len(body.Head)), Chunk: wire.Chunk{a.callRegion().Segment}}}
+		h.Reads = append(a.reads[:0], wire.ReadChunk{Position: uint32(len(body.Head)), Chunk: callChunk})
 		body.Payload = buf.Span{}
 	case long:
-		h.Reads = []wire.ReadChunk{{Chunk: wire.Chunk{a.callRegion().Segment}}}
+		h.Reads = append(a.reads[:0], wire.ReadChunk{Chunk: callChunk})
 		h.Type, body = wire.NoMsg, rpc.Message{}
 	}
 	switch a.plan.reply {
 	case chunked:
-		h.Writes = []wire.Chunk{{a.replyRegion().Segment}}
+		h.Writes = append(a.writes[:0], replyChunk)
 	case long:
-		h.Reply = wire.Chunk{a.replyRegion().Segment}
+		h.Reply = replyChunk
 	}
 	a.link.countCall(a.plan.call)
 	return a.link.send(&h, body, 0, a.plan.callSize)
@@ -141,13 +156,21 @@ func (a *attempt) accept(h *wire.Header, body []byte, invalidated rdma.Key) erro
 	case replied > 0:
 		a.arrived, a.written = long, replied
 	case placed > 0:
-		a.arrived, a.written, a.body = chunked, placed, buf.Clone(body)
+		a.arrived, a.written, a.body = chunked, placed, a.keep(body)
 	default:
-		a.body = buf.Clone(body)
+		a.body = a.keep(body)
 	}
 	a.link.counters.Received.Bytes.Add(int64(a.written))
 	a.link.countReply(a.arrived, invalidated)
 	return nil
+}
+
+// keep copies the inline part of the reply out of the receive buffer.
+func (a *attempt) keep(body []byte) buf.Span {
+	if room := a.request.ReplyRoom; len(body) <= len(room) {
+		return buf.Wrap(room[:copy(room, body):len(body)])
+	}
+	return buf.Clone(body)
 }
 
 // returned says how much the server claims to have written to a chunk. An unused
@@ -171,13 +194,13 @@ func (a *attempt) returned(chunk wire.Chunk, kind shape) (int, error) {
 
 func (a *attempt) finish(err error) {
 	a.err = err
-	close(a.done)
+	a.done <- struct{}{}
 }
 
 func (a *attempt) Done() <-chan struct{} { return a.done }
 
 func (a *attempt) Result() (rpc.Response, error) {
-	<-a.done
+	defer a.recycle()
 	if a.err != nil {
 		a.discard()
 		return rpc.Response{}, a.err
@@ -194,6 +217,12 @@ func (a *attempt) Result() (rpc.Response, error) {
 		return rpc.Response{}, disconnected(err)
 	}
 	return response, nil
+}
+
+func (a *attempt) recycle() {
+	pool := a.pool
+	*a = attempt{done: a.done}
+	pool.Put(a)
 }
 
 // collect revokes the regions, and only then looks at what the server put there (RFC 8166 §8.1.3).

@@ -29,8 +29,10 @@ type backChannel struct {
 }
 
 type callback struct {
-	header wire.Header
-	body   []byte
+	// header has no lists, since they do not outlast the next message.
+	header    wire.Header
+	hasChunks bool
+	body      []byte
 }
 
 func newBackChannel(l *link, handler rpc.Handler, grant int) *backChannel {
@@ -41,7 +43,7 @@ func newBackChannel(l *link, handler rpc.Handler, grant int) *backChannel {
 // is dropped, which does less harm to our own calls than hanging up.
 func (b *backChannel) submit(h wire.Header, body []byte) {
 	select {
-	case b.calls <- callback{header: h, body: bytes.Clone(body)}:
+	case b.calls <- callback{wire.Header{XID: h.XID, Version: h.Version}, h.HasChunks(), bytes.Clone(body)}:
 	default:
 		b.link.counters.Received.Errors.Inc()
 	}
@@ -59,7 +61,7 @@ func (b *backChannel) serve(ctx context.Context) {
 }
 
 func (b *backChannel) answer(ctx context.Context, call *callback) {
-	if call.header.HasChunks() { // RFC 8167 §5.3.
+	if call.hasChunks { // RFC 8167 §5.3.
 		b.link.counters.Received.Errors.Inc()
 		b.link.refuse(&call.header, b.grant, wire.BadChunk)
 		return

@@ -92,6 +92,7 @@ func (c *Conn) Call(ctx context.Context, request Request) (Response, error) {
 	case <-ctx.Done():
 		// Revoking now would make the server's transfer end the connection (RFC 8166 §4.4.1).
 		go func() {
+			<-attempt.Done()
 			late, _ := attempt.Result()
 			late.Body.Release()
 			unstage(staged)

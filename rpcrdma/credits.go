@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"rdmafs/internal/stats"
 )
@@ -20,6 +21,9 @@ type credits struct {
 	ceiling  int
 	counters *stats.Link
 
+	// spare is what room returns, as of the last unlock.
+	spare atomic.Int32
+
 	mu    sync.Mutex
 	limit int
 	// held counts the credits that have been acquired, and spent those of them that are in flight.
@@ -35,6 +39,7 @@ type credits struct {
 func newCredits(ceiling int, counters *stats.Link) *credits {
 	c := &credits{ceiling: ceiling, counters: counters}
 	c.setLimit(1)
+	c.spare.Store(1)
 	return c
 }
 
@@ -52,19 +57,21 @@ func (c *credits) unheld(urgent bool) int {
 	return c.limit - c.held - 1
 }
 
-func (c *credits) room() int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (c *credits) room() int { return int(c.spare.Load()) }
+
+func (c *credits) unlock() {
 	if waiting := len(c.urgent) + len(c.ordinary); waiting > 0 {
-		return -waiting
+		c.spare.Store(int32(-waiting))
+	} else {
+		c.spare.Store(int32(max(c.unheld(false), 0)))
 	}
-	return max(c.unheld(false), 0)
+	c.mu.Unlock()
 }
 
-// acquire waits in turn for a credit, which must then be spent or released.
+// acquire waits in line for a credit, which must then be spent or released.
 func (c *credits) acquire(ctx context.Context, urgent bool) error {
 	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.unlock()
 	if c.err != nil {
 		return c.err
 	}
@@ -76,15 +83,15 @@ func (c *credits) acquire(ctx context.Context, urgent bool) error {
 	if urgent {
 		queue = &c.urgent
 	}
-	turn := make(chan struct{})
-	*queue = append(*queue, turn)
+	granted := make(chan struct{})
+	*queue = append(*queue, granted)
 	c.counters.CreditWaits.Inc()
-	if c.await(ctx, turn) {
+	if c.await(ctx, granted) {
 		return c.err
 	}
-	if i := slices.Index(*queue, turn); i >= 0 {
+	if i := slices.Index(*queue, granted); i >= 0 {
 		*queue = slices.Delete(*queue, i, i+1)
-	} else { // Its turn came as it gave up.
+	} else { // It got a credit as it gave up.
 		c.held--
 		c.wake()
 	}
@@ -93,7 +100,7 @@ func (c *credits) acquire(ctx context.Context, urgent bool) error {
 
 // await drops the lock until event is closed, or reports false if ctx ends first.
 func (c *credits) await(ctx context.Context, event <-chan struct{}) bool {
-	c.mu.Unlock()
+	c.unlock()
 	defer c.mu.Lock()
 	select {
 	case <-event:
@@ -106,7 +113,7 @@ func (c *credits) await(ctx context.Context, event <-chan struct{}) bool {
 // spend puts an acquired credit in flight. It waits only if the grant has shrunk since.
 func (c *credits) spend(ctx context.Context) error {
 	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.unlock()
 	for c.err == nil && c.spent >= c.limit {
 		if c.settled == nil {
 			c.settled = make(chan struct{})
@@ -125,7 +132,7 @@ func (c *credits) spend(ctx context.Context) error {
 // release returns a credit that was not spent.
 func (c *credits) release() {
 	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.unlock()
 	c.held--
 	c.wake()
 }
@@ -134,14 +141,14 @@ func (c *credits) release() {
 // A grant of 0 is illegal, and would stop us for ever.
 func (c *credits) settle(grant uint32) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.unlock()
 	c.returnSpent(int(min(max(grant, 1), uint32(c.ceiling))))
 }
 
 // refund returns a spent credit whose call was not sent after all.
 func (c *credits) refund() {
 	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.unlock()
 	c.returnSpent(c.limit)
 }
 
@@ -159,7 +166,7 @@ func (c *credits) returnSpent(limit int) {
 // close fails every present and future wait with err.
 func (c *credits) close(err error) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
+	defer c.unlock()
 	c.err = err
 	c.setLimit(0)
 	c.counters.InFlight.Add(int64(-c.spent))

@@ -74,9 +74,9 @@ func (l *link) refuse(call *wire.Header, credits int, why wire.Refusal) {
 }
 
 // decode splits an incoming message. The bytes of its chunks are counted by whoever checks them.
-func (l *link) decode(message []byte, invalidated rdma.Key) (wire.Header, []byte, error) {
+func (l *link) decode(message []byte, invalidated rdma.Key, room *wire.Room) (wire.Header, []byte, error) {
 	l.counters.Received.Count(len(message))
-	h, body, err := wire.Decode(message)
+	h, body, err := room.Decode(message)
 	if l.tracing() {
 		l.trace("received", h, message[:len(message)-len(body)], len(body), invalidated)
 	}

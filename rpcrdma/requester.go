@@ -5,15 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"rdmafs/internal/rdma"
 	"rdmafs/internal/rpc"
 	"rdmafs/rpcrdma/internal/wire"
 )
-
-// sendGrace is how long a send may outlast its caller's patience.
-const sendGrace = 2 * time.Second
 
 // requester is the client's end of a connection.
 type requester struct {
@@ -23,15 +19,22 @@ type requester struct {
 	done    chan struct{}
 	workers sync.WaitGroup
 
+	sends    sendWatch
+	attempts sync.Pool
+	// room belongs to the receiving goroutine.
+	room wire.Room
+
 	mu      sync.Mutex
 	pending map[rpc.XID]*attempt
-	err     error
+	// err is set before done is closed.
+	err error
 }
 
 func newRequester(conn rdma.Conn, config settings) *requester {
 	r := &requester{link: newLink(conn, config), done: make(chan struct{}), pending: map[rpc.XID]*attempt{}}
 	forward, reverse := splitReceives(r.info.Depth, config.Credits)
 	r.credits = newCredits(forward, r.counters)
+	r.sends.conn = conn
 	ctx, cancel := context.WithCancel(context.Background())
 	if config.Handler != nil {
 		r.back = newBackChannel(r.link, config.Handler, reverse)
@@ -62,9 +65,12 @@ func (r *requester) Info() rpc.TransportInfo {
 func (r *requester) Done() <-chan struct{} { return r.done }
 
 func (r *requester) Err() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.err
+	select {
+	case <-r.done:
+		return r.err
+	default:
+		return nil
+	}
 }
 
 // Close aborts, so that no queued call reaches the server after its resend on another connection.
@@ -78,8 +84,8 @@ func (r *requester) failAll() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.err = disconnected(r.conn.Err())
-	r.credits.close(r.err)
 	close(r.done)
+	r.credits.close(r.err)
 	for _, a := range r.pending {
 		a.finish(r.err)
 	}
@@ -106,7 +112,7 @@ func (r *requester) Start(ctx context.Context, request *rpc.Request) (rpc.Attemp
 	if err := r.credits.acquire(ctx, request.Urgent); err != nil {
 		return nil, err
 	}
-	a := newAttempt(r.link, request, p)
+	a := r.newAttempt(request, p)
 	if err := a.expose(ctx); err != nil {
 		r.credits.release()
 		return nil, err
@@ -124,21 +130,9 @@ func (r *requester) Start(ctx context.Context, request *rpc.Request) (rpc.Attemp
 	return a, nil
 }
 
-// transmit sends the call. A send cannot be taken back, so if one is still stuck
-// well after its caller has given up, the whole connection goes.
 func (r *requester) transmit(ctx context.Context, a *attempt) error {
-	if ctx.Done() != nil {
-		sent := make(chan struct{})
-		defer close(sent)
-		stop := context.AfterFunc(ctx, func() {
-			select {
-			case <-sent:
-			case <-time.After(sendGrace):
-				r.conn.Abort(fmt.Errorf("%w: the server has stopped taking messages", rdma.ErrTimedOut))
-			}
-		})
-		defer stop()
-	}
+	r.sends.begin(ctx, &a.sending)
+	defer r.sends.end(&a.sending)
 	return a.send(r.credits.ceiling)
 }
 
@@ -178,7 +172,7 @@ func (r *requester) receive(message []byte, invalidated rdma.Key) {
 }
 
 func (r *requester) dispatch(message []byte, invalidated rdma.Key) error {
-	h, body, err := r.decode(message, invalidated)
+	h, body, err := r.decode(message, invalidated, &r.room)
 	if h.IsDone() && invalidated == 0 {
 		r.counters.Received.Errors.Inc()
 		return nil

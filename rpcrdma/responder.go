@@ -66,7 +66,7 @@ func (r *responder) receive(ctx context.Context, message []byte, invalidated rdm
 	if r.condemned.Load() {
 		return
 	}
-	h, body, err := r.decode(message, invalidated)
+	h, body, err := r.decode(message, invalidated, nil)
 	switch _, isCall, isRPC := rpc.Peek(body); {
 	case h.Type == wire.Error, h.Type == wire.Msg && isRPC && !isCall: // We make no calls.
 		r.counters.BadXIDs.Inc()

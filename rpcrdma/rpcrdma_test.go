@@ -222,6 +222,7 @@ func TestManyCallersShareScarceMemoryAndCredits(t *testing.T) {
 			} else if err != nil {
 				return err
 			}
+			<-attempt.Done()
 			response, err := attempt.Result()
 			defer response.Body.Release()
 			if got := append(request.Into.Bytes[:response.Placed], response.Body.Bytes[min(28, response.Body.Len()):]...); err == nil && !bytes.HasPrefix(got, noise[:size]) {

@@ -153,7 +153,16 @@ func encodeSegment(e *xdr.Encoder, s rdma.Segment) {
 
 // Decode returns the header that message starts with, and the bytes after it.
 // It allocates in proportion to the message, whatever the counts in it say.
-func Decode(message []byte) (h Header, rest []byte, err error) {
+func Decode(message []byte) (h Header, rest []byte, err error) { return (*Room)(nil).Decode(message) }
+
+// Room is memory for the write list of a usual reply.
+type Room struct {
+	writes   [1]Chunk
+	segments [1]rdma.Segment
+}
+
+// Decode is the function Decode, but the header's Writes last only until the room's next use. The room may be nil.
+func (r *Room) Decode(message []byte) (h Header, rest []byte, err error) {
 	if len(message) < fixedSize {
 		return h, nil, ErrRunt
 	}
@@ -163,7 +172,7 @@ func Decode(message []byte) (h Header, rest []byte, err error) {
 	case h.Version != Version:
 		return h, nil, fmt.Errorf("%w: %d", ErrVersion, h.Version)
 	case h.Type == Msg, h.Type == NoMsg:
-		h.decodeLists(d)
+		h.decodeLists(d, r)
 	case h.Type == Error:
 		if h.Refusal = Refusal(d.Uint32()); h.Refusal == BadVersion {
 			h.Low, h.High = d.Uint32(), d.Uint32()
@@ -174,7 +183,7 @@ func Decode(message []byte) (h Header, rest []byte, err error) {
 	return h, d.Rest(), d.Err()
 }
 
-func (h *Header) decodeLists(d *xdr.Decoder) {
+func (h *Header) decodeLists(d *xdr.Decoder, room *Room) {
 	for d.Bool() {
 		position := d.Uint32()
 		if len(h.Reads) == 0 || h.Reads[len(h.Reads)-1].Position != position {
@@ -184,15 +193,23 @@ func (h *Header) decodeLists(d *xdr.Decoder) {
 		last.Chunk = append(last.Chunk, decodeSegment(d))
 	}
 	for d.Bool() {
-		h.Writes = append(h.Writes, decodeChunk(d))
+		if room != nil && h.Writes == nil {
+			h.Writes = append(room.writes[:0], decodeChunk(d, room.segments[:]))
+		} else {
+			h.Writes = append(h.Writes, decodeChunk(d, nil))
+		}
 	}
 	if d.Bool() {
-		h.Reply = decodeChunk(d)
+		h.Reply = decodeChunk(d, nil)
 	}
 }
 
-func decodeChunk(d *xdr.Decoder) Chunk {
-	chunk := make(Chunk, d.Length(len(d.Rest())/segmentSize))
+// decodeChunk uses room if that has the chunk's length. It never returns nil.
+func decodeChunk(d *xdr.Decoder, room Chunk) Chunk {
+	chunk := room
+	if n := d.Length(len(d.Rest()) / segmentSize); n == 0 || n != len(room) {
+		chunk = make(Chunk, n)
+	}
 	for i := range chunk {
 		chunk[i] = decodeSegment(d)
 	}
