@@ -34,7 +34,11 @@ func updateFrom(attrs *wire.Attrs, err error) (nfs.Update, error) {
 func (c *client) ask(ctx context.Context, who *nfs.Identity, object nfs.Handle, wanted wire.Bitmap, out *wire.Attrs) error {
 	compound := wire.On(wire.OpGetAttr, who, object)
 	compound.GetAttr(wanted, c.owners, out)
-	return c.session.Do(ctx, compound)
+	err := c.session.Do(ctx, compound)
+	if err == nil {
+		compound.Recycle()
+	}
+	return err
 }
 
 func (c *client) GetAttr(ctx context.Context, who *nfs.Identity, object nfs.Handle) (nfs.Attr, error) {
@@ -63,21 +67,21 @@ func (c *client) setAttr(ctx context.Context, who *nfs.Identity, object nfs.Hand
 		return nfs.Update{}, err
 	}
 	var attrs wire.Attrs
-	build := func(grounds *state.Grounds) *wire.Compound {
-		var id wire.StateID
-		if through != nil && change.Size != nil {
-			id = grounds.For(through, nfs.OpenWrite)
-		}
+	var use state.Use
+	if change.Size != nil {
+		use = state.Use{File: through, Mode: nfs.OpenWrite}
+	}
+	build := func(ids state.StateIDs) *wire.Compound {
 		compound := wire.On(wire.OpSetAttr, who, object)
-		compound.SetAttr(id, wire.Set(change, c.owners))
+		compound.SetAttr(ids[0], wire.Set(change, c.owners))
 		c.thenGetAttr(compound, &attrs)
 		return compound
 	}
 	named := c.owners.SendsNames()
-	err := c.state.Use(ctx, build)
+	err := c.state.Do(ctx, build, use)
 	if errors.Is(err, nfs.ErrBadOwner) { // The server takes only the other form, or knows no such owner (RFC 8881 §5.9).
 		c.owners.SendNames(!named)
-		if err = c.state.Use(ctx, build); errors.Is(err, nfs.ErrBadOwner) {
+		if err = c.state.Do(ctx, build, use); errors.Is(err, nfs.ErrBadOwner) {
 			c.owners.SendNames(named)
 		}
 	}

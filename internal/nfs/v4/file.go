@@ -39,11 +39,11 @@ func (c *client) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle,
 
 // use runs one operation under the file's stateid for mode.
 func (f *file) use(ctx context.Context, op wire.Op, mode nfs.OpenMode, add func(*wire.Compound, wire.StateID)) error {
-	return f.client.state.Use(ctx, func(grounds *state.Grounds) *wire.Compound {
+	return f.client.state.Do(ctx, func(ids state.StateIDs) *wire.Compound {
 		compound := wire.On(op, f.Who(), f.Handle())
-		add(compound, grounds.For(f.File, mode))
+		add(compound, ids[0])
 		return compound
-	})
+	}, state.Use{File: f.File, Mode: mode})
 }
 
 func (f *file) Read(ctx context.Context, offset uint64, into buf.Span) (nfs.ReadResult, error) {
@@ -136,18 +136,18 @@ func (f *file) CopyFrom(ctx context.Context, source nfs.File, sourceOffset, offs
 	var copied nfs.WriteResult
 	var committed nfs.Verifier
 	var attrs wire.Attrs
-	build := func(grounds *state.Grounds) *wire.Compound {
+	uses := []state.Use{{File: from.File, Mode: nfs.OpenRead}, {File: f.File, Mode: nfs.OpenWrite}}
+	build := func(ids state.StateIDs) *wire.Compound {
 		compound := wire.On(wire.OpCopy, f.Who(), from.Handle())
 		compound.SaveFH()
 		compound.PutFH(f.Handle())
-		compound.Copy(wire.Place{ID: grounds.For(from.File, nfs.OpenRead), Offset: sourceOffset},
-			wire.Place{ID: grounds.For(f.File, nfs.OpenWrite), Offset: offset}, int(min(length, maxCopy)), &copied)
+		compound.Copy(wire.Place{ID: ids[0], Offset: sourceOffset}, wire.Place{ID: ids[1], Offset: offset}, int(min(length, maxCopy)), &copied)
 		compound.Commit(&committed)
 		f.client.thenGetAttr(compound, &attrs)
 		return compound
 	}
 	for range maxCopyRepeats {
-		switch err := f.client.optional(wire.OpCopy, func() error { return f.client.state.Use(ctx, build) }); {
+		switch err := f.client.optional(wire.OpCopy, func() error { return f.client.state.Do(ctx, build, uses...) }); {
 		case errors.Is(err, nfs.ErrInval), errors.Is(err, nfs.ErrOffloadNoReqs), errors.Is(err, nfs.ErrOffloadDenied):
 			// A server may refuse a range that passes the source's end, or to copy while we wait.
 			return 0, nfs.Update{}, nfs.ErrNotSupported

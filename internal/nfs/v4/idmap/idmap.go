@@ -37,8 +37,13 @@ type Table struct {
 	// named says that the server has refused a number.
 	named atomic.Bool
 
-	mu      sync.Mutex
-	ids     map[string]uint32
+	known atomic.Pointer[known]
+}
+
+// known is the names that have been resolved. It takes no lock, since every reply with attributes may read it.
+type known struct {
+	ids     sync.Map
+	count   atomic.Int32
 	expires time.Time
 }
 
@@ -96,19 +101,17 @@ func (t *Table) ID(owner []byte) uint32 {
 	if id, ok := decimal(owner); ok {
 		return id
 	}
-	t.mu.Lock()
-	if now := time.Now(); len(t.ids) >= maxCached || !now.Before(t.expires) {
-		t.ids, t.expires = map[string]uint32{}, now.Add(lifetime)
+	k := t.known.Load()
+	if now := time.Now(); k == nil || k.count.Load() >= maxCached || !now.Before(k.expires) {
+		k = &known{expires: now.Add(lifetime)}
+		t.known.Store(k)
 	}
-	id, known := t.ids[string(owner)]
-	t.mu.Unlock()
-	if known {
-		return id
+	if id, found := k.ids.Load(string(owner)); found {
+		return id.(uint32)
 	}
-	id = t.resolve(string(owner))
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.ids[string(owner)] = id
+	id := t.resolve(string(owner))
+	k.ids.Store(string(owner), id)
+	k.count.Add(1)
 	return id
 }
 

@@ -53,8 +53,12 @@ func TestTheCacheIsBoundedAndExpires(t *testing.T) {
 		for i := range 2 * maxCached {
 			table.ID(fmt.Appendf(nil, "u%d@d", i))
 		}
-		if len(table.ids) > maxCached {
-			t.Errorf("%d names are cached", len(table.ids))
+		kept := 0
+	for range table.known.Load().ids.Range {
+		kept++
+	}
+	if kept > maxCached {
+			t.Errorf("%d names are cached", kept)
 		}
 	})
 }

@@ -36,6 +36,7 @@ const (
 )
 
 // exchange is one compound on one turn of a slot. It holds the slot and the era until the server's view of both is known.
+// Its memory goes with the slot, so nothing may touch it after release, or after it has been left to settle.
 type exchange struct {
 	era      *Era
 	ticket   ticket
@@ -48,6 +49,11 @@ type exchange struct {
 	// resent says that it may have done so unseen, and misorders counts the refusals that were put down to that.
 	resent    bool
 	misorders int
+	// repeated says that the server has been busy with it, and backoff spaces the repeats.
+	repeated bool
+	backoff  nfs.Backoff
+	// onLate is arriveLate, kept so that no call allocates a method value.
+	onLate func(*rpc.Reply, error)
 }
 
 // Call sends a compound, which stores its results. The server runs it at most once.
@@ -70,63 +76,86 @@ func (e *Era) Call(ctx context.Context, c *wire.Compound, late func(error)) erro
 	return err
 }
 
-// callAs is Call under one flavor, which is the mount's own if auth is nil.
-func (e *Era) callAs(ctx context.Context, auth rpc.Authenticator, c *wire.Compound, late func(error)) error {
+// callAs is Call under one flavor, which is the mount's own if auth is nil. It repeats only for the sake of slots.
+func (e *Era) callAs(ctx context.Context, auth rpc.Authenticator, c *wire.Compound, late func(error)) (err error) {
+	var x *exchange
 	var backoff nfs.Backoff
-	for repeats := 0; ; repeats++ {
-		t, err := e.channel.acquire(ctx, e.session)
-		if err != nil {
-			return err
-		}
-		if !e.hold() {
-			e.channel.release(t, false)
-			return ErrEraOver
-		}
-		x := &exchange{era: e, ticket: t, compound: c, auth: auth, late: late}
-		if v, err := x.run(ctx); v != again {
-			return err
-		}
-		if repeats >= quickRepeats {
-			if err := e.session.pause(ctx, &backoff, nil); err != nil {
+	for slots := 0; ; {
+		if x == nil {
+			if x, err = e.newExchange(ctx, auth, c, late); err != nil {
 				return err
 			}
+			slots++
+		}
+		switch v, err := x.send(ctx); v {
+		case busy:
+			if err := e.session.pause(ctx, &x.backoff, nil); err != nil {
+				return x.leaveToSettle(err)
+			}
+		case again:
+			if x = nil; slots > quickRepeats {
+				if err := e.session.pause(ctx, &backoff, nil); err != nil {
+					return err
+				}
+			}
+		default:
+			return err
 		}
 	}
 }
 
-func (x *exchange) run(ctx context.Context) (verdict, error) {
-	s := x.era.session
-	x.compound.Sequence(x.ticket.Turn, x.ticket.highest)
-	call := x.call(x.compound)
-	call.Late = x.arriveLate
-	x.sent = time.Now()
-	var backoff nfs.Backoff
-	for first := true; ; first = false {
-		reply, err := s.conn.Call(ctx, call)
-		v := unsettled
-		switch {
-		case err == nil:
-			v, err = x.read(reply, true)
-		case errors.Is(err, rpc.ErrLate):
-			return unsettled, x.pending(err)
-		case errors.Is(err, rpc.ErrUnsent) && first:
-			v = answered
-		case rejected(err):
-			x.late = nil // That is the outcome, but a transmission before a reconnect may have used the slot.
-		}
-		if v == busy {
-			if err = s.pause(ctx, &backoff, nil); err == nil {
-				continue
-			}
-			v = unsettled
-		}
-		if v == unsettled {
-			s.background(x.settle)
-			return unsettled, x.pending(err)
-		}
-		x.release()
-		return v, err
+// newExchange waits for a slot.
+func (e *Era) newExchange(ctx context.Context, auth rpc.Authenticator, c *wire.Compound, late func(error)) (*exchange, error) {
+	t, err := e.channel.acquire(ctx, e.session)
+	if err != nil {
+		return nil, err
 	}
+	if !e.hold() {
+		e.channel.release(t, false)
+		return nil, ErrEraOver
+	}
+	x := e.channel.exchanges[t.Slot]
+	if x == nil {
+		x = new(exchange)
+		x.onLate, e.channel.exchanges[t.Slot] = x.arriveLate, x
+	}
+	x.era, x.ticket, x.compound, x.auth, x.late, x.sent = e, t, c, auth, late, time.Now()
+	c.Sequence(t.Turn, t.highest)
+	return x, nil
+}
+
+// send makes one call. Unless the verdict is busy, the caller has finished with the exchange.
+func (x *exchange) send(ctx context.Context) (verdict, error) {
+	call, late := x.call(x.compound), x.late
+	call.Late = x.onLate
+	reply, err := x.era.session.conn.Call(ctx, call)
+	v := unsettled
+	switch {
+	case err == nil:
+		v, err = x.read(reply, true)
+	case errors.Is(err, rpc.ErrLate):
+		return unsettled, pending(err, late)
+	case errors.Is(err, rpc.ErrUnsent) && !x.repeated:
+		v = answered
+	case rejected(err):
+		x.late = nil // That is the outcome, but a transmission before a reconnect may have used the slot.
+	}
+	switch v {
+	case busy:
+		x.repeated = true
+	case unsettled:
+		err = x.leaveToSettle(err)
+	default:
+		x.release()
+	}
+	return v, err
+}
+
+// leaveToSettle hands the exchange to the background, and returns the caller's error.
+func (x *exchange) leaveToSettle(err error) error {
+	err = pending(err, x.late)
+	x.era.session.background(x.settle)
+	return err
 }
 
 // call gives every use of the turn the same flavor, since any of them may draw the reply that the server has kept.
@@ -143,16 +172,18 @@ func rejected(err error) bool {
 	return unauthorised || unserved
 }
 
-func (x *exchange) pending(err error) error {
-	if x.late == nil {
+func pending(err error, late func(error)) error {
+	if late == nil {
 		return err
 	}
 	return fmt.Errorf("%w (%w)", err, ErrPending)
 }
 
 func (x *exchange) release() {
-	x.era.channel.release(x.ticket, x.spent)
-	x.era.leave()
+	era, t, spent := x.era, x.ticket, x.spent
+	*x = exchange{onLate: x.onLate}
+	era.channel.release(t, spent)
+	era.leave()
 }
 
 // conclude ends an exchange whose caller has gone.

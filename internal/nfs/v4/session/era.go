@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/v4/wire"
@@ -10,6 +11,9 @@ import (
 
 // ErrEraOver is the result of a call that did not run because recovery has to come first. Run never returns it.
 var ErrEraOver = errors.New("the session is being recovered")
+
+// ErrRepeat is how an attempt asks Run to repeat it at once.
+var ErrRepeat = errors.New("the attempt is to be repeated")
 
 // quickRepeats is how many recoveries an attempt may set off before it has to pause between them.
 const quickRepeats = 2
@@ -38,9 +42,11 @@ type Era struct {
 	// ended after that, and succeeded when the next era has begun.
 	over, drained, succeeded chan struct{}
 
-	// attempts is guarded by session.mu.
-	attempts int
+	// holds counts the attempts under way. It has the ended bit from just before over is closed, and then only falls.
+	holds atomic.Int64
 }
+
+const ended = 1 << 62
 
 func (s *Session) newEra(recovering bool) *Era {
 	return &Era{
@@ -64,24 +70,18 @@ func (e *Era) Doubt() error {
 	return ErrEraOver
 }
 
-func (e *Era) isOver() bool {
-	select {
-	case <-e.over:
-		return true
-	default:
-		return false
-	}
-}
+func (e *Era) isOver() bool { return e.holds.Load()&ended != 0 }
 
 // finish ends the era, and adds to what recovery must do.
 func (e *Era) finish(needs need) {
 	s := e.session
 	s.mu.Lock()
 	s.needs |= needs
-	ending := !e.isOver()
+	before := e.holds.Or(ended)
+	ending := before&ended == 0
 	if ending {
 		close(e.over)
-		if e.attempts == 0 {
+		if before == 0 {
 			close(e.drained)
 		}
 	}
@@ -93,28 +93,22 @@ func (e *Era) finish(needs need) {
 
 // hold keeps recovery from starting until leave, and fails if it is too late for that.
 func (e *Era) hold() bool {
-	e.session.mu.Lock()
-	defer e.session.mu.Unlock()
-	if e.isOver() {
-		return false
+	for {
+		if holds := e.holds.Load(); holds&ended != 0 {
+			return false
+		} else if e.holds.CompareAndSwap(holds, holds+1) {
+			return true
+		}
 	}
-	e.attempts++
-	return true
 }
 
 func (e *Era) leave() {
-	e.session.mu.Lock()
-	defer e.session.mu.Unlock()
-	if e.attempts--; e.attempts == 0 && e.isOver() {
+	if e.holds.Add(-1) == ended {
 		close(e.drained)
 	}
 }
 
-func (s *Session) currentEra() *Era {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.era
-}
+func (s *Session) currentEra() *Era { return s.era.Load() }
 
 // Run repeats attempt until the server neither asks for a delay nor needs recovery first. It waits only
 // between attempts, so one that lets go of its locks when it fails stands in nobody's way. Runs do not nest.
@@ -133,6 +127,8 @@ func (s *Session) Run(ctx context.Context, attempt func(*Era) error) error {
 		switch {
 		case err == nil:
 			return nil
+		case errors.Is(err, ErrRepeat):
+			continue
 		case errors.Is(err, ErrEraOver):
 			if recoveries++; recoveries <= quickRepeats {
 				continue

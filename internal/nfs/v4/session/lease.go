@@ -87,10 +87,14 @@ func remedy(flags wire.Flags) (needs need) {
 // isNews reports whether flags call for recovery. One that recovery could not
 // clear, because it is about state that we never heard of, does so once a lease.
 func (s *Session) isNews(flags wire.Flags, now time.Time) bool {
+	if flags == 0 && s.lastFlags.Load() == 0 {
+		return false
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	news := flags&^s.lastFlags != 0 || flags != 0 && now.Sub(s.flagsHeeded) > renewalsPerLease*s.lease.period()
-	if s.lastFlags = flags; news {
+	last := wire.Flags(s.lastFlags.Swap(uint32(flags)))
+	news := flags&^last != 0 || flags != 0 && now.Sub(s.flagsHeeded) > renewalsPerLease*s.lease.period()
+	if news {
 		s.flagsHeeded = now
 	}
 	return news

@@ -81,10 +81,9 @@ func (s *Session) begin() bool {
 	if s.needs != 0 {
 		return false
 	}
-	if s.era != nil {
-		close(s.era.succeeded)
+	if old := s.era.Swap(s.newEra(false)); old != nil {
+		close(old.succeeded)
 	}
-	s.era = s.newEra(false)
 	return true
 }
 

@@ -30,7 +30,7 @@ type flavors struct {
 	// wrapped says that some calls use krb5i or krb5p.
 	wrapped atomic.Bool
 
-	mu       sync.Mutex
+	mu       sync.RWMutex
 	byHandle map[nfs.Handle]rpc.Authenticator
 	// strongest is tried on an unknown handle, so that nothing is sent with less protection than its export asks for.
 	strongest rpc.Authenticator
@@ -41,8 +41,8 @@ func (f *flavors) authFor(c *wire.Compound) rpc.Authenticator {
 	if c.Auth != nil || !f.mixed.Load() || c.Subject() == "" {
 		return c.Auth
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	f.mu.RLock()
+	defer f.mu.RUnlock()
 	if auth, known := f.byHandle[c.Subject()]; known {
 		return auth
 	}

@@ -93,12 +93,13 @@ type Session struct {
 	// Only Start, then the recovering goroutine, then Close use client.
 	client client
 
+	// A call that meets no trouble does not take mu. era and lastFlags change only under it.
 	mu  sync.Mutex
-	era *Era
+	era atomic.Pointer[Era]
 	// needs is what recovery has yet to do.
 	needs need
 	// lastFlags is the bad news that was last acted on, at flagsHeeded.
-	lastFlags   wire.Flags
+	lastFlags   atomic.Uint32
 	flagsHeeded time.Time
 }
 

@@ -15,6 +15,9 @@ type channel struct {
 	// hasBack says that the server agreed to call back.
 	hasBack bool
 
+	// exchanges has one for each slot that has been used. It belongs to whoever holds the slot.
+	exchanges [maxSlots]*exchange
+
 	mu    sync.Mutex
 	slots []slot
 	// usable is how many slots the server wants used, and top one more than the highest in use.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/v4/wire"
@@ -26,6 +27,8 @@ type delegations struct {
 	// recent holds the *file of each that is kept, the one least recently opened first. bulky counts the large ones.
 	recent list.List
 	bulky  int
+	// keptHandles has the nfs.Handle of each in recent as a key. It is read without the lock.
+	keptHandles sync.Map
 	// upsets counts the events after which a delegation in a reply that is on its way may have been recalled already.
 	upsets uint64
 }
@@ -46,9 +49,12 @@ func (d *delegation) admits(who *nfs.Identity) bool { return slices.ContainsFunc
 
 // Delegated reports whether a delegation on the file can be relied on. It never waits for the server.
 func (t *Table) Delegated(handle nfs.Handle) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.reliable(t.files[handle])
+	if _, kept := t.keptHandles.Load(handle); !kept || !t.session.Vouches() {
+		return false
+	}
+	// A renewal of a lease that had run out drops the delegations first, and may have come in between.
+	_, kept := t.keptHandles.Load(handle)
+	return kept
 }
 
 // PinsSpace reports whether a large file is delegated.
@@ -97,6 +103,7 @@ func (t *Table) adopt(f *file, result wire.OpenResult, who *nfs.Identity, size u
 
 func (t *Table) keep(f *file) {
 	f.delegation.place = t.recent.PushBack(f)
+	t.keptHandles.Store(f.handle, nil)
 	if f.delegation.bulky {
 		t.bulky++
 	}
@@ -115,6 +122,8 @@ func (t *Table) keepOnly(n int) {
 func (t *Table) giveUp(f *file) {
 	if d := f.delegation; d != nil && d.kept() {
 		t.recent.Remove(d.place)
+		t.keptHandles.Delete(f.handle)
+		f.changed()
 		if d.place = nil; d.bulky {
 			t.bulky--
 		}

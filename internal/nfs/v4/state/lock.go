@@ -149,6 +149,7 @@ func (f *File) Unlock(ctx context.Context, owner nfs.LockOwner, span nfs.Range) 
 	t.mu.Lock()
 	h := f.file.holderOf(owner)
 	released := h != nil && h.release(span)
+	f.file.changed()
 	t.mu.Unlock()
 	if !released {
 		return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/v4/session"
@@ -85,6 +86,8 @@ type File struct {
 	mode  nfs.OpenMode
 	// closed is guarded by table.mu.
 	closed bool
+	// choices holds the latest stateid for reading, and that for writing.
+	choices [2]atomic.Pointer[choice]
 }
 
 // newFile needs t.mu.

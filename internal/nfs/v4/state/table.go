@@ -55,11 +55,16 @@ type file struct {
 	// pins counts those who are working on the record, or waiting to.
 	pins   int
 	queued *list.Element
+	// version lets I/O choose a stateid without the table's lock. Whoever may have changed the
+	// fields below calls changed before letting go of that lock. unpin and a turn do so themselves.
+	version atomic.Uint64
 
 	opens      []*open
 	locks      []*holder
 	delegation *delegation
 }
+
+func (f *file) changed() { f.version.Add(1) }
 
 // New returns an empty table. The session is to be started with it.
 func New(s *session.Session, log *logrus.Logger) *Table {
@@ -83,6 +88,7 @@ func (t *Table) pin(handle nfs.Handle) *file {
 
 // unpin needs t.mu.
 func (t *Table) unpin(f *file) {
+	f.changed()
 	f.locks = slices.DeleteFunc(f.locks, (*holder).empty)
 	f.opens = slices.DeleteFunc(f.opens, func(o *open) bool { return o.granted|o.unsure|f.needs(o) == 0 && f.pins == 1 })
 	if f.pins--; f.pins == 0 && len(f.opens) == 0 && f.delegation == nil {
@@ -131,7 +137,7 @@ func (t *Table) takeTurn(ctx context.Context, era *session.Era, handle nfs.Handl
 		return err
 	}
 	defer func() {
-		if !u.handedOver {
+		if u.file.changed(); !u.handedOver {
 			u.finish()
 		}
 	}()
@@ -148,6 +154,7 @@ func (u *turn) finish() {
 // A turn's work holds t.mu, as does record. call lets go of it while it waits.
 func (u *turn) call(c *wire.Compound, record func(outcome error, abandoned bool)) error {
 	err := func() error {
+		u.file.changed()
 		u.mu.Unlock()
 		defer u.mu.Lock()
 		return u.era.Call(u.ctx, c, func(outcome error) {

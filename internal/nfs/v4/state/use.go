@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,43 +15,49 @@ import (
 // ErrLockLost is the result of I/O through a File whose lock the server has taken away.
 var ErrLockLost = fmt.Errorf("%w: the server has taken away a lock on the file", syscall.EIO)
 
-// Grounds hands out the stateids for one compound.
-type Grounds struct {
-	uses [2]use
-	used int
-	err  error
+// Use is a file that a compound reads or writes. The zero value is no file, and gets the anonymous stateid.
+type Use struct {
+	File *File
+	Mode nfs.OpenMode
 }
 
-type use struct {
-	file *File
-	mode nfs.OpenMode
-	id   wire.StateID
-}
+// StateIDs has the stateid for each Use of a compound.
+type StateIDs [2]wire.StateID
 
-// For returns the stateid with which to read or write a file. One compound may have two.
-func (g *Grounds) For(f *File, mode nfs.OpenMode) wire.StateID {
-	id, err := f.stateID(mode)
-	if err != nil {
-		g.err = err
+func stateIDsFor(uses []Use) (ids StateIDs, err error) {
+	for i, use := range uses {
+		if use.File != nil {
+			choice := use.File.choice(use.Mode)
+			ids[i], err = choice.id, cmp.Or(err, choice.err)
+		}
 	}
-	g.uses[g.used] = use{f, mode, id}
-	g.used++
-	return id
+	return ids, err
 }
 
-// outdated reports whether a stateid has been replaced, as a delegation's is when that is returned.
-func (g *Grounds) outdated() bool {
-	return slices.ContainsFunc(g.uses[:g.used], func(u use) bool {
-		id, _ := u.file.stateID(u.mode)
-		return id != u.id
-	})
+// choice is the result of stateIDLocked, which holds for as long as the file's version is the same.
+type choice struct {
+	version uint64
+	id      wire.StateID
+	err     error
 }
 
-// stateID prefers a delegation, then a lock, then the open (RFC 8881 §8.2.5): only under a lock's stateid can the server
-// refuse I/O once it has revoked the lock. Last comes the anonymous one, under which it checks the caller's rights at each call.
-func (f *File) stateID(mode nfs.OpenMode) (wire.StateID, error) {
+// choice takes the table's lock only if the state of this very file has changed since it was last called.
+func (f *File) choice(mode nfs.OpenMode) *choice {
+	kept := &f.choices[mode-nfs.OpenRead]
+	if c := kept.Load(); c != nil && c.version == f.file.version.Load() {
+		return c
+	}
 	f.table.mu.Lock()
 	defer f.table.mu.Unlock()
+	c := &choice{version: f.file.version.Load()}
+	c.id, c.err = f.stateIDLocked(mode)
+	kept.Store(c)
+	return c
+}
+
+// stateIDLocked prefers a delegation, then a lock, then the open (RFC 8881 §8.2.5): only under a lock's stateid can the server
+// refuse I/O once it has revoked the lock. Last comes the anonymous one, under which it checks the caller's rights at each call.
+func (f *File) stateIDLocked(mode nfs.OpenMode) (wire.StateID, error) {
 	id := f.open.id
 	for _, h := range f.file.locks {
 		switch {
@@ -71,26 +78,27 @@ func (f *File) stateID(mode nfs.OpenMode) (wire.StateID, error) {
 	}
 }
 
-// Use runs a compound that names stateids. It has build make a new one whenever they may have changed.
-func (t *Table) Use(ctx context.Context, build func(*Grounds) *wire.Compound) error {
+// Do runs a compound that names the stateids of up to two uses. It has build make a new one for each attempt.
+func (t *Table) Do(ctx context.Context, build func(StateIDs) *wire.Compound, uses ...Use) error {
 	doubts := 0
 	return t.session.Run(ctx, func(era *session.Era) error {
-		for {
-			var grounds Grounds
-			c := build(&grounds)
-			if grounds.err != nil {
-				return grounds.err
-			}
-			switch err := era.Call(ctx, c, nil); {
-			case !refusedState(err):
-				return err
-			case grounds.outdated():
-			case doubts < maxDoubts:
-				doubts++
-				return era.Doubt()
-			default:
-				return err
-			}
+		ids, err := stateIDsFor(uses)
+		if err != nil {
+			return err
 		}
+		c := build(ids)
+		if err = era.Call(ctx, c, nil); err == nil {
+			c.Recycle()
+			return nil
+		} else if !refusedState(err) {
+			return err
+		}
+		if now, _ := stateIDsFor(uses); now != ids { // As when a delegation has been returned meanwhile.
+			return session.ErrRepeat
+		}
+		if doubts++; doubts <= maxDoubts {
+			return era.Doubt()
+		}
+		return err
 	})
 }

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"fmt"
+	"sync"
 
 	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
@@ -40,6 +41,8 @@ type Compound struct {
 	// payload travels apart from args, and belongs at payloadAt.
 	payload, into buf.Span
 	payloadAt     int
+	// read is where a READ's results go. Unlike the other operations it has no closure, which would allocate.
+	read *nfs.ReadResult
 
 	steps    []step
 	stepRoom [MaxOps - 1]step
@@ -48,6 +51,17 @@ type Compound struct {
 
 	sequenced, mutates bool
 	maxResults         int
+
+	call    rpc.Call
+	argRoom [usualArgs]byte
+}
+
+var compounds = sync.Pool{New: func() any { return new(Compound) }}
+
+// Recycle lets New reuse the compound. It is only for one that has succeeded: after a failure, a call may still refer to it.
+func (c *Compound) Recycle() {
+	*c = Compound{}
+	compounds.Put(c)
 }
 
 type step struct {
@@ -58,10 +72,10 @@ type step struct {
 
 // New starts a compound for a session, with room for its SEQUENCE. Statistics and errors call it by main.
 func New(main Op, who *nfs.Identity) *Compound {
-	return &Compound{
-		main: main, who: who, sequenced: true, maxResults: headSize + sequenceResults,
-		args: *xdr.AppendTo(make([]byte, headSize+sequenceSize, usualArgs)),
-	}
+	c := compounds.Get().(*Compound)
+	c.main, c.who, c.sequenced, c.maxResults = main, who, true, headSize+sequenceResults
+	c.args = *xdr.AppendTo(c.argRoom[:headSize+sequenceSize])
+	return c
 }
 
 // On starts a compound for a session, with object as the current handle.
@@ -119,7 +133,8 @@ func (c *Compound) Call(minor uint32) *rpc.Call {
 	}
 	c.args.SetUint32(xdr.Unit, minor)
 	c.args.SetUint32(2*xdr.Unit, uint32(count))
-	call := &rpc.Call{
+	call := &c.call
+	*call = rpc.Call{
 		Procedure: rpc.Procedure{Program: Program, Version: Version, Number: compoundProcedure, Name: c.main.String()},
 		As:        c.who, Args: c.args.Bytes(), MaxResults: c.maxResults,
 	}
@@ -167,9 +182,12 @@ func (h *Head) next(d *xdr.Decoder, op Op) nfs.Status {
 func (c *Compound) Decode(r *rpc.Reply, head Head) error {
 	for i, s := range c.steps {
 		status := head.next(&r.Decoder, s.op)
-		if status == nfs.OK && s.decode != nil {
+		switch {
+		case status == nfs.OK && s.op == OpRead:
+			c.decodeRead(r)
+		case status == nfs.OK && s.decode != nil:
 			s.decode(r)
-		} else if status == nfs.ErrDenied && s.denied != nil {
+		case status == nfs.ErrDenied && s.denied != nil:
 			s.denied(r)
 		}
 		switch {

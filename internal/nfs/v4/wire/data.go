@@ -15,17 +15,19 @@ const (
 
 // Read asks for data. It must directly follow the compound's first PutFH, where a stream transport looks for it.
 func (c *Compound) Read(id StateID, offset uint64, into buf.Span, out *nfs.ReadResult) {
-	c.into = into
-	wanted := into.Len()
-	e := c.add(OpRead, 2*xdr.Unit, func(r *rpc.Reply) {
-		out.EOF = r.Bool()
-		if out.Count = r.Data(); out.Count == 0 && !out.EOF && wanted > 0 {
-			r.Failf("no data, yet not the end of the file")
-		}
-	})
+	c.into, c.read = into, out
+	e := c.add(OpRead, 2*xdr.Unit, nil)
 	id.encode(e)
 	e.Uint64(offset)
-	e.Uint32(uint32(wanted))
+	e.Uint32(uint32(into.Len()))
+}
+
+func (c *Compound) decodeRead(r *rpc.Reply) {
+	out := c.read
+	out.EOF = r.Bool()
+	if out.Count = r.Data(); out.Count == 0 && !out.EOF && c.into.Len() > 0 {
+		r.Failf("no data, yet not the end of the file")
+	}
 }
 
 // locateData finds the length word of a READ's data.
