@@ -45,6 +45,8 @@ func object(handle nfs.Handle) []Target { return []Target{{Object: handle}} }
 type change struct {
 	targets []Target
 	done    chan struct{}
+	// decided is set by the change's end or by its caller's leaving, whichever comes first.
+	decided atomic.Bool
 }
 
 func (c *change) concerns(targets []Target) bool {
@@ -188,24 +190,23 @@ func recovering[T any](ctx context.Context, work func(context.Context) (T, error
 func (o *Ops) abandon(c *change) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	select {
-	case <-c.done:
+	if !c.decided.CompareAndSwap(false, true) {
 		return false
-	default:
-		o.abandoned.Store(new(append(slices.Clip(*o.abandoned.Load()), c)))
-		return true
 	}
+	o.abandoned.Store(new(append(slices.Clip(*o.abandoned.Load()), c)))
+	return true
 }
 
-// conclude ends c, and reports whether it had been abandoned.
+// conclude ends c, and reports whether it had been abandoned. Only then does it take the lock.
 func (o *Ops) conclude(c *change) bool {
+	defer close(c.done)
+	if c.decided.CompareAndSwap(false, true) {
+		return false
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	defer close(c.done)
 	listed := *o.abandoned.Load()
 	at := slices.Index(listed, c)
-	if at >= 0 {
-		o.abandoned.Store(new(slices.Concat(listed[:at], listed[at+1:])))
-	}
-	return at >= 0
+	o.abandoned.Store(new(slices.Concat(listed[:at], listed[at+1:])))
+	return true
 }

@@ -31,10 +31,11 @@ func nameArgs(name nfs.Name) *xdr.Encoder {
 }
 
 func newCall(procedure rpc.Procedure, who *nfs.Identity, args *xdr.Encoder) *rpc.Call {
-	return &rpc.Call{
-		Procedure: procedure, As: who, Args: args.Bytes(),
-		MaxResults: maxFixedResults, Mutates: wire.Mutates(procedure),
-	}
+	return new(callOf(procedure, who, args))
+}
+
+func callOf(procedure rpc.Procedure, who *nfs.Identity, args *xdr.Encoder) rpc.Call {
+	return rpc.Call{Procedure: procedure, As: who, Args: args.Bytes(), MaxResults: maxFixedResults, Mutates: wire.Mutates(procedure)}
 }
 
 // decodeFunc reads the results that follow the status. ok says which arm of their union it is.
@@ -52,6 +53,9 @@ func (c *client) callAndCheck(ctx context.Context, call *rpc.Call, decode decode
 	// A transmission whose reply was lost casts doubt on every repeat, not only on its own resend.
 	for mayHaveRun := false; ; {
 		resent, err := c.exchange(ctx, call, decode)
+		if err == nil {
+			return nil
+		}
 		diverted := errors.Is(err, rpc.ErrDiverted)
 		mayHaveRun = mayHaveRun || resent || diverted
 		if tookEffect != nil && (diverted || mayHaveRun && (errors.Is(err, nfs.ErrNoEnt) || errors.Is(err, nfs.ErrExist))) {

@@ -2,6 +2,7 @@ package nfs3
 
 import (
 	"context"
+	"sync"
 
 	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
@@ -21,18 +22,43 @@ func (c *client) Open(_ context.Context, who *nfs.Identity, handle nfs.Handle, _
 	return nfs.Opened{File: &file{client: c, who: who, handle: handle}}, nil
 }
 
-func (f *file) rangeArgs(offset uint64, count int) *xdr.Encoder {
-	args := handleArgs(f.handle)
+// rangeCall is the memory of a READ, WRITE or COMMIT.
+type rangeCall struct {
+	rpc.Call
+	room [usualArgs]byte
+}
+
+var rangeCalls = sync.Pool{New: func() any { return new(rangeCall) }}
+
+// newRangeCall returns a call whose arguments are the file, a range and any more words.
+func (f *file) newRangeCall(procedure rpc.Procedure, offset uint64, count int, more ...uint32) *rangeCall {
+	call := rangeCalls.Get().(*rangeCall)
+	args := xdr.AppendTo(call.room[:0])
+	args.String(string(f.handle))
 	args.Uint64(offset)
 	args.Uint32(uint32(count))
-	return args
+	for _, word := range more {
+		args.Uint32(word)
+	}
+	call.Call = callOf(procedure, f.who, args)
+	return call
+}
+
+// call makes the call, and reuses its memory unless an abandoned attempt may still refer to that.
+func (f *file) call(ctx context.Context, call *rangeCall, decode decodeFunc) error {
+	err := f.client.call(ctx, &call.Call, decode)
+	if err == nil {
+		call.Call = rpc.Call{}
+		rangeCalls.Put(call)
+	}
+	return err
 }
 
 func (f *file) Read(ctx context.Context, offset uint64, into buf.Span) (result nfs.ReadResult, err error) {
 	into = into.Slice(0, min(into.Len(), f.client.limits.MaxRead))
-	call := newCall(wire.Read, f.who, f.rangeArgs(offset, into.Len()))
+	call := f.newRangeCall(wire.Read, offset, into.Len())
 	call.Into, call.Locate = into, locateData
-	err = f.client.call(ctx, call, func(r *rpc.Reply, ok bool) {
+	err = f.call(ctx, call, func(r *rpc.Reply, ok bool) {
 		if result.Update = postOp(r); !ok {
 			return
 		}
@@ -69,12 +95,9 @@ func (f *file) Write(ctx context.Context, offset uint64, data buf.Span, stable b
 	if stable {
 		stability = wire.FileSync
 	}
-	args := f.rangeArgs(offset, data.Len())
-	args.Uint32(uint32(stability))
-	args.Uint32(uint32(data.Len()))
-	call := newCall(wire.Write, f.who, args)
+	call := f.newRangeCall(wire.Write, offset, data.Len(), uint32(stability), uint32(data.Len()))
 	call.Payload = data
-	err = f.client.call(ctx, call, func(r *rpc.Reply, ok bool) {
+	err = f.call(ctx, call, func(r *rpc.Reply, ok bool) {
 		if result.Update = wcc(r); !ok {
 			return
 		}
@@ -96,7 +119,7 @@ func (f *file) Write(ctx context.Context, offset uint64, data buf.Span, stable b
 
 func (f *file) Commit(ctx context.Context) (verifier nfs.Verifier, update nfs.Update, err error) {
 	const wholeFile = 0
-	err = f.client.call(ctx, newCall(wire.Commit, f.who, f.rangeArgs(0, wholeFile)), func(r *rpc.Reply, ok bool) {
+	err = f.call(ctx, f.newRangeCall(wire.Commit, 0, wholeFile), func(r *rpc.Reply, ok bool) {
 		if update = wcc(r); ok {
 			verifier = nfs.Verifier(r.Uint64())
 		}

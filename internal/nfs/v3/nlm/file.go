@@ -80,9 +80,7 @@ func (f *file) guarded(ctx context.Context, io func() error) error {
 
 func (f *file) checkLocks(ctx context.Context) error {
 	m := f.manager
-	m.mu.Lock()
-	l := m.locked[f.handle]
-	m.mu.Unlock()
+	l := m.lockedFile(f.handle)
 	if l == nil {
 		return nil
 	}
@@ -92,6 +90,9 @@ func (f *file) checkLocks(ctx context.Context) error {
 			return err
 		}
 		entered.leave()
+	}
+	if !l.everLost.Load() {
+		return nil
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

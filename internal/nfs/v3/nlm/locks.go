@@ -25,6 +25,8 @@ type lockedFile struct {
 	// verified is the manager's count of reconnects when the server was last known to have the locks.
 	verified   atomic.Int64
 	recovering atomic.Bool
+	// everLost spares I/O a look at owners, under the manager's lock, as long as none has lost a lock.
+	everLost atomic.Bool
 
 	// turn guards locks, and is held across calls.
 	turn  *semaphore.Weighted
@@ -51,11 +53,11 @@ func (m *Manager) enter(ctx context.Context, handle nfs.Handle) (*lockedFile, er
 		return nil, ctx.Err()
 	}
 	m.mu.Lock()
-	l := m.locked[handle]
+	l := m.lockedFile(handle)
 	if l == nil {
 		l = &lockedFile{manager: m, handle: handle, turn: semaphore.NewWeighted(1), owners: map[nfs.LockOwner]*owner{}}
 		l.verified.Store(m.reconnects.Load())
-		m.locked[handle] = l
+		m.locked.Store(handle, l)
 	}
 	l.visitors++
 	m.mu.Unlock()
@@ -79,7 +81,7 @@ func (l *lockedFile) depart() {
 	l.manager.mu.Lock()
 	defer l.manager.mu.Unlock()
 	if l.visitors--; l.visitors == 0 && len(l.owners) == 0 {
-		delete(l.manager.locked, l.handle)
+		l.manager.locked.Delete(l.handle)
 	}
 }
 
@@ -160,6 +162,7 @@ func (l *lockedFile) verify(ctx context.Context) error {
 				m.config.Log.Error("the server restarted and a lock could not be reclaimed: I/O under it fails until it is released")
 				m.mu.Lock()
 				o.lost = true
+				l.everLost.Store(true)
 				m.mu.Unlock()
 			}
 		}

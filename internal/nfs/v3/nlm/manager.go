@@ -60,13 +60,20 @@ type Manager struct {
 	// reconnects counts the times that the server may have restarted.
 	reconnects atomic.Int64
 
-	mu     sync.Mutex
-	locked map[nfs.Handle]*lockedFile
+	mu sync.Mutex
+	// locked maps an nfs.Handle to its *lockedFile. It changes only under mu, and I/O reads it without.
+	locked sync.Map
+}
+
+func (m *Manager) lockedFile(handle nfs.Handle) *lockedFile {
+	found, _ := m.locked.Load(handle)
+	l, _ := found.(*lockedFile)
+	return l
 }
 
 // New adds locks to ops.
 func New(ops nfs.Ops, config Config) *Manager {
-	m := &Manager{Ops: ops, config: config, dialing: semaphore.NewWeighted(1), locked: map[nfs.Handle]*lockedFile{}}
+	m := &Manager{Ops: ops, config: config, dialing: semaphore.NewWeighted(1)}
 	m.life, m.end = context.WithCancel(context.Background())
 	m.journal.storage, m.cleared = config.Journal, make(chan struct{})
 	left := m.journal.inherit()
@@ -133,8 +140,8 @@ func (m *Manager) Reconnected(context.Context, rpc.Connection) error {
 	if m.life.Err() != nil {
 		return nil
 	}
-	for _, l := range m.locked {
-		if l.recovering.CompareAndSwap(false, true) { // At once, or an idle mount would miss the grace period.
+	for _, found := range m.locked.Range {
+		if l := found.(*lockedFile); l.recovering.CompareAndSwap(false, true) { // At once, or an idle mount would miss the grace period.
 			m.workers.Go(l.recoverInBackground)
 		}
 	}
