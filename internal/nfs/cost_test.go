@@ -154,7 +154,7 @@ func BenchmarkRead1M(b *testing.B)  { benchmark(b, (*caller).read, 1<<20, 8) }
 func BenchmarkWrite1M(b *testing.B) { benchmark(b, (*caller).write, 1<<20, 8) }
 func BenchmarkGetAttr(b *testing.B) { benchmark(b, (*caller).getAttr, 0, 1, 64) }
 
-// benchmark reports the client's processor time and its reads and writes, which other load disturbs less than wall time.
+// benchmark reports the client's processor time and how often its threads slept, which other load disturbs less than wall time.
 func benchmark(b *testing.B, call func(*caller) error, size int, threads ...int) {
 	for _, transport := range transports {
 		for _, version := range versions {
@@ -193,9 +193,5 @@ func measure(b *testing.B, call func(*caller) error, all []*caller) {
 func usage(b *testing.B) map[string]int64 {
 	var used syscall.Rusage
 	must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &used))
-	var bytes, reads, writes int64
-	if text, err := os.ReadFile("/proc/self/io"); err == nil {
-		_, _ = fmt.Sscanf(string(text), "rchar: %d\nwchar: %d\nsyscr: %d\nsyscw: %d", &bytes, &bytes, &reads, &writes)
-	}
-	return map[string]int64{"cpu-ns/op": used.Utime.Nano() + used.Stime.Nano(), "reads/op": reads, "writes/op": writes}
+	return map[string]int64{"cpu-ns/op": used.Utime.Nano() + used.Stime.Nano(), "sleeps/op": used.Nvcsw}
 }

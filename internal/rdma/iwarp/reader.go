@@ -4,9 +4,10 @@ import (
 	"hash/crc32"
 	"io"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"rdmafs/internal/sys/socket"
 )
 
 const (
@@ -38,8 +39,8 @@ type reader struct {
 	err     error
 }
 
-func newReader(socket syscall.RawConn, checksummed bool) *reader {
-	r := &reader{socket: socket, staging: make([]byte, stagingSize), lookahead: usualLookahead, checksummed: checksummed}
+func newReader(raw syscall.RawConn, checksummed bool) *reader {
+	r := &reader{socket: raw, staging: make([]byte, stagingSize), lookahead: usualLookahead, checksummed: checksummed}
 	r.attempt = r.tryRead
 	return r
 }
@@ -102,30 +103,19 @@ func (r *reader) tryRead(fd uintptr) bool {
 		return true
 	}
 	defer r.guard.leave()
-	r.vectors = [2]unix.Iovec{vector(r.direct), vector(r.staged)}
-	for {
-		got, _, errno := unix.Syscall(unix.SYS_READV, fd, uintptr(unsafe.Pointer(&r.vectors)), uintptr(len(r.vectors)))
-		switch {
-		case errno == unix.EINTR:
-			continue
-		case errno == unix.EAGAIN:
-			return false
-		case errno != 0:
-			r.err = lost(errno)
-		case got == 0:
-			r.err = lost(io.EOF)
-		default:
-			placed := min(int(got), len(r.direct))
-			r.sum(r.direct[:placed])
-			r.direct = r.direct[placed:]
-			r.end += int(got) - placed
-		}
-		return true
+	r.vectors = [2]unix.Iovec{socket.Vector(r.direct), socket.Vector(r.staged)}
+	switch got, errno := socket.Receive(fd, r.vectors[:]); {
+	case errno == unix.EAGAIN:
+		return false
+	case errno != 0:
+		r.err = lost(errno)
+	case got == 0:
+		r.err = lost(io.EOF)
+	default:
+		placed := min(got, len(r.direct))
+		r.sum(r.direct[:placed])
+		r.direct = r.direct[placed:]
+		r.end += got - placed
 	}
-}
-
-func vector(b []byte) unix.Iovec {
-	v := unix.Iovec{Base: unsafe.SliceData(b)}
-	v.SetLen(len(b))
-	return v
+	return true
 }

@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"rdmafs/internal/sys/socket"
 )
 
 const (
@@ -37,12 +39,11 @@ type writer struct {
 	attempt func(fd uintptr) bool
 	guard   *window
 	unsent  []unix.Iovec
-	call    unix.Msghdr
 	err     error
 }
 
-func newWriter(socket syscall.RawConn, checksummed bool, maxFrame int) *writer {
-	w := &writer{socket: socket, checksummed: checksummed, maxFrame: maxFrame &^ (alignment - 1)}
+func newWriter(raw syscall.RawConn, checksummed bool, maxFrame int) *writer {
+	w := &writer{socket: raw, checksummed: checksummed, maxFrame: maxFrame &^ (alignment - 1)}
 	w.framing = make([]byte, 0, maxBatchFrames*(untaggedHeaderSize+maxTrailerSize))
 	w.attempt = w.tryWrite
 	return w
@@ -121,7 +122,7 @@ func (w *writer) addFrame(h header, from *source) {
 	for left := h.size; left > 0; {
 		piece := from.next(left)
 		crc = w.sum(crc, piece)
-		w.vectors = append(w.vectors, vector(piece))
+		w.vectors = append(w.vectors, socket.Vector(piece))
 		left -= len(piece)
 	}
 	w.framing = append(w.framing, zeros[:padding(h.size)]...)
@@ -129,7 +130,7 @@ func (w *writer) addFrame(h header, from *source) {
 }
 
 func (w *writer) listFraming() {
-	w.vectors = append(w.vectors, vector(w.framing[w.listed:]))
+	w.vectors = append(w.vectors, socket.Vector(w.framing[w.listed:]))
 	w.listed = len(w.framing)
 }
 
@@ -157,18 +158,15 @@ func (w *writer) tryWrite(fd uintptr) bool {
 		return true
 	}
 	defer w.guard.leave()
-	flags := uintptr(unix.MSG_NOSIGNAL)
+	var flags uintptr
 	if w.checksummed {
-		flags |= unix.MSG_EOR // The next batch starts a TCP segment (RFC 5044 §5.1).
+		flags = unix.MSG_EOR // The next batch starts a TCP segment (RFC 5044 §5.1).
 	}
 	for len(w.unsent) > 0 {
-		w.call.Iov = &w.unsent[0]
-		w.call.SetIovlen(min(len(w.unsent), maxBatchVectors))
-		sent, _, errno := unix.Syscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&w.call)), flags)
+		sent, errno := socket.Send(fd, w.unsent[:min(len(w.unsent), maxBatchVectors)], flags)
 		switch errno {
 		case 0:
-			w.advance(int(sent))
-		case unix.EINTR:
+			w.advance(sent)
 		case unix.EAGAIN:
 			return false
 		default:
@@ -185,6 +183,6 @@ func (w *writer) advance(sent int) {
 		w.unsent = w.unsent[1:]
 	}
 	if w.torn = len(w.unsent) > 0; w.torn {
-		w.unsent[0] = vector(unsafe.Slice(w.unsent[0].Base, w.unsent[0].Len)[sent:])
+		w.unsent[0] = socket.Vector(unsafe.Slice(w.unsent[0].Base, w.unsent[0].Len)[sent:])
 	}
 }

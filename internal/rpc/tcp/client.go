@@ -213,7 +213,7 @@ func (c *client) letGo(a *attempt) {
 }
 
 func (c *client) receive() {
-	records, head := newRecordReader(c.conn), make([]byte, headSize)
+	records, head := newRecordReader(newStream(c.writer.raw)), make([]byte, headSize)
 	for c.Err() == nil {
 		if err := c.receiveOne(records, head); err != nil {
 			c.receiveFailed(err)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/sys/socket"
 )
 
 // recordWriter writes one record at a time, straight from the memory of its parts.
@@ -23,6 +24,7 @@ type recordWriter struct {
 
 	mark    [markSize]byte
 	parts   [5][]byte
+	vectors [5]unix.Iovec
 	pending net.Buffers
 	// begun says that the socket has taken part of the record, so that the rest must follow.
 	begun bool
@@ -102,8 +104,11 @@ var errInterrupted = errors.New("interrupted while the socket was full")
 
 // writeWhatFits never waits. It leaves an error for finish to meet again and report.
 func (w *recordWriter) writeWhatFits(fd uintptr) bool {
-	n, err := unix.Writev(int(fd), w.pending)
-	if err != nil {
+	for i, part := range w.pending {
+		w.vectors[i] = socket.Vector(part)
+	}
+	n, errno := socket.Send(fd, w.vectors[:len(w.pending)], 0)
+	if clear(w.vectors[:]); errno != 0 {
 		return true
 	}
 	w.begun = true
