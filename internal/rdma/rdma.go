@@ -80,7 +80,7 @@ type Conn interface {
 	// invalidate revokes that key at the peer.
 	Send(invalidate Key, parts ...[]byte) error
 	// Expose opens all of regions to the peer or none, and fills in their Segment and
-	// Window. It waits, in turn, for locked memory. Pooled spans are the fast case.
+	// Window. It waits, in line, for locked memory. Pooled spans are the fast case.
 	Expose(ctx context.Context, regions []Region) error
 	// Read fills into from the peer's segments, whose lengths add up to its length.
 	Read(into buf.Span, from []Segment) error

@@ -22,7 +22,7 @@ type device struct {
 	attr    ibv.DeviceAttr
 	traits
 	pd      *ibv.PD
-	lasting *lastingMemory
+	cache   *registrationCache
 	events  *ibv.Notifier
 	watcher sync.WaitGroup
 	closing chan struct{}
@@ -62,7 +62,7 @@ func (e *environment) openDevice(context *ibv.Context) (*device, error) {
 	}
 	d.traits = traitsOf(d.attr, context.Device.Transport, canMakeWindow(d.pd))
 	d.looseWindows = d.looseWindows && !e.trustWindows
-	d.lasting = newLastingMemory(d.pd, e.budget)
+	d.cache = newRegistrationCache(d.pd, e.budget)
 	d.watcher.Go(func() { _ = d.events.Run(d.takeEvents) }) // It fails only when close interrupts it.
 	d.watcher.Go(d.awaitRemoval)
 	e.devices[context] = d
@@ -80,7 +80,7 @@ func (d *device) close() {
 	d.events.Interrupt()
 	d.watcher.Wait()
 	d.events.Close()
-	d.lasting.free()
+	d.cache.free()
 	d.pd.Free()
 }
 

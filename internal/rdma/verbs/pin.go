@@ -16,7 +16,7 @@ const loneAttempts = 3
 // never sees the Go heap: wrapped memory is always staged.
 type pin struct {
 	caller buf.Span
-	// remote is the access that the registration itself gives the peer. A lasting one never does.
+	// remote is the access that the registration itself gives the peer. A cached one never does.
 	remote ibv.Access
 	// exact asks for a registration of nothing but this memory, even without remote access.
 	exact bool
@@ -25,8 +25,9 @@ type pin struct {
 	memory      buf.Span
 	staged      bool
 	bounceUnits uint64
+	small       *smallBuffer
 	mr          *ibv.MR
-	// charge is what a registration for this transfer alone costs, or 0 if mr is a lasting one.
+	// charge is what a registration for this transfer alone costs, or 0 if mr is a cached one.
 	charge int
 }
 
@@ -39,13 +40,16 @@ func (d *device) localAccess() ibv.Access {
 
 // plan chooses the cheapest way to reach p's memory.
 func (d *device) plan(p *pin) {
-	lasting := p.remote == 0 && !p.exact
-	if lasting {
-		if p.mr = d.lasting.slabMR(p.caller, d.localAccess()); p.mr != nil {
+	cacheable := p.remote == 0 && !p.exact
+	if p.remote == 0 && p.exact && d.cache.borrowSmall(p, d.localAccess()) {
+		return
+	}
+	if cacheable {
+		if p.mr = d.cache.slabMR(p.caller, d.localAccess()); p.mr != nil {
 			p.memory = p.caller.Retain()
 			return
 		}
-		if p.caller.Len() <= d.env.copyLimit && d.lasting.borrow(p, d.localAccess()) {
+		if p.caller.Len() <= d.env.copyLimit && d.cache.borrow(p, d.localAccess()) {
 			return
 		}
 	}
@@ -53,8 +57,8 @@ func (d *device) plan(p *pin) {
 		p.memory = p.caller.Retain()
 	} else {
 		p.memory, p.staged = buf.Get(p.caller.Len()), true
-		if lasting {
-			p.mr = d.lasting.slabMR(p.memory, d.localAccess())
+		if cacheable {
+			p.mr = d.cache.slabMR(p.memory, d.localAccess())
 		}
 	}
 	if p.mr == nil {
@@ -72,7 +76,7 @@ func (d *device) pin(ctx context.Context, wait memlock.Wait, pins ...*pin) error
 	if charge == 0 {
 		return nil
 	}
-	err := d.registerInTurn(ctx, wait, pins, charge)
+	err := d.registerWithinBudget(ctx, wait, pins, charge)
 	if err != nil {
 		for _, p := range pins {
 			d.release(p)
@@ -81,7 +85,7 @@ func (d *device) pin(ctx context.Context, wait memlock.Wait, pins ...*pin) error
 	return err
 }
 
-func (d *device) registerInTurn(ctx context.Context, wait memlock.Wait, pins []*pin, charge int) error {
+func (d *device) registerWithinBudget(ctx context.Context, wait memlock.Wait, pins []*pin, charge int) error {
 	budget := d.env.budget
 	for alone := 0; ; {
 		if err := budget.Acquire(ctx, charge, wait); err != nil {
@@ -132,7 +136,10 @@ func (d *device) unpin(p *pin) error {
 // release lets go of the memory. It may be called after the device has been closed.
 func (d *device) release(p *pin) {
 	if p.bounceUnits != 0 {
-		d.lasting.giveBack(p.bounceUnits)
+		d.cache.giveBack(p.bounceUnits)
+	}
+	if p.small != nil {
+		p.small.giveBack()
 	}
 	p.memory.Release()
 }

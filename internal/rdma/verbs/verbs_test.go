@@ -46,7 +46,7 @@ func TestConformance(t *testing.T) {
 	})
 }
 
-// TestConformanceOfCardPath binds windows onto lasting registrations on rxe, where the product does not.
+// TestConformanceOfCardPath binds windows onto cached registrations on rxe, where the product does not.
 func TestConformanceOfCardPath(t *testing.T) {
 	eachDevice(t, func(t *testing.T, host netip.Addr) {
 		probe := newLink(t, Provider{}, host)

@@ -34,9 +34,9 @@ type Budget struct {
 	limit int
 
 	mu sync.Mutex
-	// lasting is what connections and caches hold or are queued for. bonus and kept are parts of it.
-	lasting, bonus, kept int
-	used                 int
+	// longTerm is what connections and caches hold or are queued for. bonus and kept are parts of it.
+	longTerm, bonus, kept int
+	used                  int
 	// transfers is the part of used that will soon be free. It stays under ceiling, which Refused lowers.
 	transfers, ceiling int
 	queue              []*claim
@@ -63,7 +63,7 @@ func (b *Budget) MaxTransfer() int { return min(b.limit/4, buf.MaxSize) }
 
 func (b *Budget) transferRoom() int { return b.MaxTransfer() + raggedPages*os.Getpagesize() }
 
-func (b *Budget) lastingRoom() int { return b.limit - b.transferRoom() - b.lasting }
+func (b *Budget) longTermRoom() int { return b.limit - b.transferRoom() - b.longTerm }
 
 // Exhausted returns the error for a need that the limit cannot meet.
 func (b *Budget) Exhausted(need string) error {
@@ -74,7 +74,7 @@ func (b *Budget) Exhausted(need string) error {
 		rdma.ErrLockedMemory, need, b.limit>>10)
 }
 
-// Acquire waits, in turn, for the memory of one transfer.
+// Acquire waits, in line, for the memory of one transfer.
 func (b *Budget) Acquire(ctx context.Context, bytes int, wait Wait) error {
 	if bytes > b.transferRoom() {
 		return b.Exhausted(fmt.Sprintf("a transfer of %d KiB", bytes>>10))
@@ -115,13 +115,13 @@ func (b *Budget) Reserve(ctx context.Context, fit func(allowance int) int, wait 
 	share := b.limit / 8 * 3 / Connections
 	b.mu.Lock()
 	share = max(share, fit(0))
-	bytes := fit(min(share+b.limit/8-b.bonus, b.lastingRoom()))
-	if bytes > b.lastingRoom() {
+	bytes := fit(min(share+b.limit/8-b.bonus, b.longTermRoom()))
+	if bytes > b.longTermRoom() {
 		b.mu.Unlock()
 		return Reservation{}, b.Exhausted("another connection")
 	}
 	r := Reservation{b, bytes, max(bytes-share, 0)}
-	b.lasting += r.bytes
+	b.longTerm += r.bytes
 	b.bonus += r.bonus
 	b.mu.Unlock()
 
@@ -139,7 +139,7 @@ func (r Reservation) end(taken int) {
 	b := r.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.lasting -= r.bytes
+	b.longTerm -= r.bytes
 	b.bonus -= r.bonus
 	b.give(claim{bytes: taken})
 }
@@ -152,10 +152,10 @@ func (b *Budget) Keep(bytes int) bool {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.kept+bytes > allowed || bytes > b.lastingRoom() || len(b.queue) > 0 || !b.admit(claim{bytes: bytes}) {
+	if b.kept+bytes > allowed || bytes > b.longTermRoom() || len(b.queue) > 0 || !b.admit(claim{bytes: bytes}) {
 		return false
 	}
-	b.lasting += bytes
+	b.longTerm += bytes
 	b.kept += bytes
 	return true
 }
@@ -164,7 +164,7 @@ func (b *Budget) Keep(bytes int) bool {
 func (b *Budget) Drop(bytes int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.lasting -= bytes
+	b.longTerm -= bytes
 	b.kept -= bytes
 	b.give(claim{bytes: bytes})
 }

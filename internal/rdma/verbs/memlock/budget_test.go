@@ -95,7 +95,7 @@ func TestRefusalSlowsDown(t *testing.T) {
 	})
 }
 
-func TestLastingMemoryLeavesRoomForATransfer(t *testing.T) {
+func TestLongTermMemoryLeavesRoomForATransfer(t *testing.T) {
 	b := New(8 * mebibyte)
 	var held []Reservation
 	for {
@@ -118,7 +118,7 @@ func TestLastingMemoryLeavesRoomForATransfer(t *testing.T) {
 	for _, r := range held {
 		r.Release()
 	}
-	if b.used != 0 || b.lasting != 0 || b.bonus != 0 {
+	if b.used != 0 || b.longTerm != 0 || b.bonus != 0 {
 		t.Errorf("left over: %+v", b)
 	}
 }

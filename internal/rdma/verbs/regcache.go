@@ -14,13 +14,16 @@ const (
 	bounceSize = 64 * bounceUnit
 )
 
-// lastingMemory holds a device's lasting registrations. None of them allows remote access.
-type lastingMemory struct {
+// registrationCache holds the registrations that a device keeps from call to call. None of them allows remote access.
+type registrationCache struct {
 	pd     *ibv.PD
 	budget *memlock.Budget
 
-	mu    sync.Mutex
-	slabs map[*buf.Slab]*ibv.MR
+	small [smallSizes]smallBuffers
+
+	mu sync.Mutex
+	// slabs maps a *buf.Slab to its *ibv.MR. It grows only under mu, and is read without.
+	slabs sync.Map
 	// refused means that the kernel will pin less than the budget allows, so no more is registered.
 	refused    bool
 	bounce     buf.Span
@@ -28,12 +31,12 @@ type lastingMemory struct {
 	bounceBusy uint64
 }
 
-func newLastingMemory(pd *ibv.PD, budget *memlock.Budget) *lastingMemory {
-	return &lastingMemory{pd: pd, budget: budget, slabs: map[*buf.Slab]*ibv.MR{}}
+func newRegistrationCache(pd *ibv.PD, budget *memlock.Budget) *registrationCache {
+	return &registrationCache{pd: pd, budget: budget}
 }
 
 // register pins memory that the budget has been asked to keep.
-func (m *lastingMemory) register(memory []byte, access ibv.Access) *ibv.MR {
+func (m *registrationCache) register(memory []byte, access ibv.Access) *ibv.MR {
 	mr, err := m.pd.Register(memory, access)
 	if err != nil {
 		m.refused = true
@@ -43,24 +46,28 @@ func (m *lastingMemory) register(memory []byte, access ibv.Access) *ibv.MR {
 }
 
 // slabMR returns the registration of the slab under span, or nil if there is no room for it.
-func (m *lastingMemory) slabMR(span buf.Span, access ibv.Access) *ibv.MR {
+func (m *registrationCache) slabMR(span buf.Span, access ibv.Access) *ibv.MR {
 	slab := span.Slab()
 	if slab == nil {
 		return nil
 	}
+	if found, known := m.slabs.Load(slab); known {
+		return found.(*ibv.MR)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	mr := m.slabs[slab]
+	found, _ := m.slabs.Load(slab)
+	mr, _ := found.(*ibv.MR)
 	if mr == nil && !m.refused && m.budget.Keep(buf.MaxSize) {
 		if mr = m.register(slab.Bytes(), access); mr != nil {
-			m.slabs[slab] = mr
+			m.slabs.Store(slab, mr)
 		}
 	}
 	return mr
 }
 
 // borrow stages p in the bounce pool, if that has room.
-func (m *lastingMemory) borrow(p *pin, access ibv.Access) bool {
+func (m *registrationCache) borrow(p *pin, access ibv.Access) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.bounceMR == nil {
@@ -86,16 +93,17 @@ func (m *lastingMemory) borrow(p *pin, access ibv.Access) bool {
 	return false
 }
 
-func (m *lastingMemory) giveBack(units uint64) {
+func (m *registrationCache) giveBack(units uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.bounceBusy &^= units
 }
 
 // free ignores failures, which mean that the device is gone.
-func (m *lastingMemory) free() {
-	for _, mr := range m.slabs {
-		_ = mr.Deregister()
+func (m *registrationCache) free() {
+	m.freeSmall()
+	for _, mr := range m.slabs.Range {
+		_ = mr.(*ibv.MR).Deregister()
 		m.budget.Drop(buf.MaxSize)
 	}
 	if m.bounceMR != nil {
