@@ -1,7 +1,7 @@
 // Package socket makes the system calls that move bytes through a socket that never blocks.
 //
 // An ordinary system call wakes Go's monitor thread, which polls for a while and hands the processor to another thread
-// if the call takes 20 µs. That costs more than a small transfer does, so those are made without telling the scheduler.
+// if the call takes 20 µs. These calls only copy, and no more than a socket holds, so they do not tell the scheduler.
 package socket
 
 import (
@@ -9,9 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-// brief is the most bytes for which a call keeps its processor. Meanwhile the collector cannot stop the world.
-const brief = 64 << 10
 
 // Vector describes b to the kernel.
 func Vector(b []byte) unix.Iovec {
@@ -22,29 +19,19 @@ func Vector(b []byte) unix.Iovec {
 
 // Receive fills vectors, of which there is at least one, with what has arrived. It fails with EAGAIN if nothing has.
 func Receive(fd uintptr, vectors []unix.Iovec) (int, unix.Errno) {
-	return transfer(unix.SYS_RECVMSG, fd, vectors, unix.MSG_DONTWAIT)
+	return transfer(unix.SYS_RECVMSG, fd, vectors, 0)
 }
 
 // Send sends as much of vectors, of which there is at least one, as the socket has room for.
 func Send(fd uintptr, vectors []unix.Iovec, flags uintptr) (int, unix.Errno) {
-	return transfer(unix.SYS_SENDMSG, fd, vectors, flags|unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+	return transfer(unix.SYS_SENDMSG, fd, vectors, flags|unix.MSG_NOSIGNAL)
 }
 
 func transfer(call, fd uintptr, vectors []unix.Iovec, flags uintptr) (int, unix.Errno) {
-	message, size := unix.Msghdr{Iov: &vectors[0]}, 0
+	message := unix.Msghdr{Iov: &vectors[0]}
 	message.SetIovlen(len(vectors))
-	for _, v := range vectors {
-		size += int(v.Len)
-	}
 	for {
-		var n uintptr
-		var errno unix.Errno
-		if size <= brief {
-			n, _, errno = unix.RawSyscall(call, fd, uintptr(unsafe.Pointer(&message)), flags)
-		} else {
-			n, _, errno = unix.Syscall(call, fd, uintptr(unsafe.Pointer(&message)), flags)
-		}
-		if errno != unix.EINTR {
+		if n, _, errno := unix.RawSyscall(call, fd, uintptr(unsafe.Pointer(&message)), flags|unix.MSG_DONTWAIT); errno != unix.EINTR {
 			return int(n), errno
 		}
 	}
