@@ -148,7 +148,7 @@ func (o *Ops) Together(ctx context.Context, targets []Target, work func(context.
 	return err
 }
 
-// run makes a change in its turn.
+// run makes a change, after the abandoned ones that concern it.
 func run[T any](ctx context.Context, o *Ops, targets []Target, work func(context.Context) (T, error)) (none T, err error) {
 	if err := o.admit(ctx, targets); err != nil {
 		return none, err

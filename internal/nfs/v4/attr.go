@@ -63,7 +63,7 @@ func (c *client) SetAttr(ctx context.Context, who *nfs.Identity, object nfs.Hand
 
 // setAttr changes the size with the rights of through, or if that is nil with those that who has now.
 func (c *client) setAttr(ctx context.Context, who *nfs.Identity, object nfs.Handle, through *state.File, change nfs.SetAttr) (nfs.Update, error) {
-	if err := c.state.Surrender(ctx, object); err != nil {
+	if err := c.state.ReturnDelegation(ctx, object); err != nil {
 		return nfs.Update{}, err
 	}
 	var attrs wire.Attrs

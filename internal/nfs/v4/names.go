@@ -55,7 +55,7 @@ func (c *client) ReadDir(ctx context.Context, who *nfs.Identity, dir nfs.Handle,
 }
 
 func (c *client) Link(ctx context.Context, who *nfs.Identity, object nfs.Handle, name nfs.Name) (nfs.Update, error) {
-	if err := c.state.Surrender(ctx, object); err != nil {
+	if err := c.state.ReturnDelegation(ctx, object); err != nil {
 		return nfs.Update{}, err
 	}
 	var dir wire.Changed
@@ -83,9 +83,9 @@ func (c *client) Remove(ctx context.Context, who *nfs.Identity, name nfs.Name, i
 	compound.PutFH(name.Dir)
 	compound.Remove(name.Name, &dir.Info)
 	c.thenGetAttr(compound, &dir.Attrs)
-	err := c.session.Run(ctx, func(era *session.Era) error {
-		err := era.Call(ctx, compound, nil)
-		c.state.SurrenderLater(victim)
+	err := c.session.Run(ctx, func(gen *session.Generation) error {
+		err := gen.Call(ctx, compound, nil)
+		c.state.ReturnDelegationLater(victim)
 		return err
 	})
 	switch {
@@ -100,7 +100,7 @@ func (c *client) Remove(ctx context.Context, who *nfs.Identity, name nfs.Name, i
 func (c *client) Rename(ctx context.Context, who *nfs.Identity, from, to nfs.Name) (fromDir, toDir nfs.Update, err error) {
 	if c.state.PinsSpace() { // As in Remove. A LOOKUP of a free name would end the compound, so this takes a call.
 		if victim, _, err := c.Lookup(ctx, who, to); err == nil {
-			c.state.SurrenderLater(victim.Handle)
+			c.state.ReturnDelegationLater(victim.Handle)
 		} else if session.Interrupted(err) {
 			return nfs.Update{}, nfs.Update{}, err
 		}

@@ -95,7 +95,7 @@ func (c *client) changeXattr(ctx context.Context, op wire.Op, who *nfs.Identity,
 	add(compound, key, &changed.Info)
 	c.thenGetAttr(compound, &changed.Attrs)
 	err = c.optional(op, func() error {
-		if err := c.state.Surrender(ctx, object); err != nil {
+		if err := c.state.ReturnDelegation(ctx, object); err != nil {
 			return err
 		}
 		return c.session.Do(ctx, compound)
@@ -110,7 +110,7 @@ func (c *client) setACL(ctx context.Context, who *nfs.Identity, object nfs.Handl
 	if !wellFormedACL(acl) {
 		return nfs.Update{}, nfs.ErrInval
 	}
-	if err := c.state.Surrender(ctx, object); err != nil {
+	if err := c.state.ReturnDelegation(ctx, object); err != nil {
 		return nfs.Update{}, err
 	}
 	var attrs wire.Attrs

@@ -28,8 +28,8 @@ type Initiator struct {
 	credentials Credentials
 	// principal is that of the first ticket. A later kinit under another name must not change who owns the unwritten data.
 	principal atomic.Pointer[string]
-	// turn admits one call to the library at a time, since those that are given up on cannot be stopped.
-	turn chan struct{}
+	// busy admits one call to the library at a time, since those that are given up on cannot be stopped.
+	busy chan struct{}
 }
 
 // NewInitiator does not load the library yet.
@@ -39,7 +39,7 @@ func NewInitiator(host string, credentials Credentials) *Initiator {
 	} else if file := strings.TrimPrefix(os.Getenv("KRB5CCNAME"), "FILE:"); credentials.Cache == "" && file != "" && !strings.Contains(file, ":") {
 		credentials.Cache, _ = filepath.Abs(file) // A daemon leaves its directory.
 	}
-	return &Initiator{host: host, credentials: credentials, turn: make(chan struct{}, 1)}
+	return &Initiator{host: host, credentials: credentials, busy: make(chan struct{}, 1)}
 }
 
 // Principal returns who the contexts are for, or "" if that is not known yet.
@@ -81,13 +81,13 @@ func (i *Initiator) Begin(ctx context.Context) (*Handshake, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, kdcTimeout, failf(UnreachableKDC, "cannot reach the KDC (no answer in %v): %s", kdcTimeout, fixWayToKDC))
 	defer cancel()
 	select {
-	case i.turn <- struct{}{}:
+	case i.busy <- struct{}{}:
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
 	h, outcome := &Handshake{initiator: i}, make(chan error)
 	go func() {
-		defer func() { <-i.turn }()
+		defer func() { <-i.busy }()
 		err := h.begin()
 		if err != nil {
 			h.Close()

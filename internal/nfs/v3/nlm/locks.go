@@ -28,11 +28,11 @@ type lockedFile struct {
 	// everLost spares I/O a look at owners, under the manager's lock, as long as none has lost a lock.
 	everLost atomic.Bool
 
-	// turn guards locks, and is held across calls.
-	turn  *semaphore.Weighted
+	// busy guards locks, and is held across calls.
+	busy  *semaphore.Weighted
 	locks lockset.Set
 
-	// Changed under both turn and manager.mu. visitors needs only the latter.
+	// Changed under both busy and manager.mu. visitors needs only the latter.
 	owners   map[nfs.LockOwner]*owner
 	visitors int
 }
@@ -45,7 +45,7 @@ type owner struct {
 	record slot
 }
 
-// enter waits for its turn at a file's locks, and makes sure that they are still held.
+// enter waits until nobody else is working on a file's locks, and makes sure that they are still held.
 func (m *Manager) enter(ctx context.Context, handle nfs.Handle) (*lockedFile, error) {
 	select {
 	case <-m.cleared: // Its owners had the numbers that ours will.
@@ -55,13 +55,13 @@ func (m *Manager) enter(ctx context.Context, handle nfs.Handle) (*lockedFile, er
 	m.mu.Lock()
 	l := m.lockedFile(handle)
 	if l == nil {
-		l = &lockedFile{manager: m, handle: handle, turn: semaphore.NewWeighted(1), owners: map[nfs.LockOwner]*owner{}}
+		l = &lockedFile{manager: m, handle: handle, busy: semaphore.NewWeighted(1), owners: map[nfs.LockOwner]*owner{}}
 		l.verified.Store(m.reconnects.Load())
 		m.locked.Store(handle, l)
 	}
 	l.visitors++
 	m.mu.Unlock()
-	if err := l.turn.Acquire(ctx, 1); err != nil {
+	if err := l.busy.Acquire(ctx, 1); err != nil {
 		l.depart()
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (m *Manager) enter(ctx context.Context, handle nfs.Handle) (*lockedFile, er
 }
 
 func (l *lockedFile) leave() {
-	l.turn.Release(1)
+	l.busy.Release(1)
 	l.depart()
 }
 

@@ -54,10 +54,10 @@ func TestTheCacheIsBoundedAndExpires(t *testing.T) {
 			table.ID(fmt.Appendf(nil, "u%d@d", i))
 		}
 		kept := 0
-	for range table.known.Load().ids.Range {
-		kept++
-	}
-	if kept > maxCached {
+		for range table.known.Load().ids.Range {
+			kept++
+		}
+		if kept > maxCached {
 			t.Errorf("%d names are cached", kept)
 		}
 	})

@@ -13,7 +13,7 @@ import (
 
 // bind prepares a new connection. A first SEQUENCE would bind it too, but not for callbacks (RFC 8881 §2.10.3.1).
 func (s *Session) bind(ctx context.Context, on rpc.Connection) error {
-	s.holder.Distrust()
+	s.holder.ExpireDelegations()
 	current := s.channel.Load()
 	if current == nil {
 		return s.checkServer(ctx, on)
@@ -29,8 +29,8 @@ func (s *Session) bind(ctx context.Context, on rpc.Connection) error {
 		return err
 	}
 	// An idle mount must not sleep through the grace period.
-	if era := s.currentEra(); era != nil && era.channel == current && !era.isOver() {
-		era.finish(needSession)
+	if gen := s.currentGeneration(); gen != nil && gen.channel == current && !gen.isOver() {
+		gen.finish(needSession)
 	}
 	return nil
 }
@@ -52,11 +52,11 @@ func (s *Session) checkServer(ctx context.Context, on rpc.Connection) error {
 
 // repairBackChannel offers the server a connection for its callbacks.
 func (s *Session) repairBackChannel() {
-	era := s.currentEra()
+	gen := s.currentGeneration()
 	bound := false
-	err := s.callAlone(s.life, s.conn, wire.BindConnToSession(era.channel.id, &bound))
+	err := s.callAlone(s.life, s.conn, wire.BindConnToSession(gen.channel.id, &bound))
 	// Linux's server never adds callbacks to a connection that a session has used without them.
-	if err == nil && !bound && !era.isOver() {
-		era.finish(needSession)
+	if err == nil && !bound && !gen.isOver() {
+		gen.finish(needSession)
 	}
 }

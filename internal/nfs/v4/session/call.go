@@ -27,24 +27,24 @@ type verdict uint8
 const (
 	// answered: the compound ran, or was refused for good.
 	answered verdict = iota
-	// again: the compound is to be sent on a fresh turn.
+	// again: the compound is to be sent on a fresh sequence id.
 	again
-	// busy: the same turn is to be repeated, since the server may still be working on it.
+	// busy: the same sequence id is to be repeated, since the server may still be working on it.
 	busy
-	// unsettled: nobody knows whether the server has seen the turn.
+	// unsettled: nobody knows whether the server has seen the sequence id.
 	unsettled
 )
 
-// exchange is one compound on one turn of a slot. It holds the slot and the era until the server's view of both is known.
-// Its memory goes with the slot, so nothing may touch it after release, or after it has been left to settle.
+// exchange is one compound under one sequence id. It keeps its slot, and holds off recovery, until we know whether the
+// server has seen that id. Its memory goes with the slot, so nothing may touch it after release or leaveToSettle.
 type exchange struct {
-	era      *Era
+	gen      *Generation
 	ticket   ticket
 	compound *wire.Compound
 	auth     rpc.Authenticator
 	late     func(error)
 	sent     time.Time
-	// spent says that the server has accepted a call on this turn.
+	// spent says that the server has accepted a call on this sequence id.
 	spent bool
 	// resent says that it may have done so unseen, and misorders counts the refusals that were put down to that.
 	resent    bool
@@ -60,14 +60,14 @@ type exchange struct {
 //
 // If the caller gives up or the transport fails while the compound may yet run, and late is not nil, the error
 // wraps ErrPending. late is then given the outcome, before any recovery, and owns the results. It must not block.
-func (e *Era) Call(ctx context.Context, c *wire.Compound, late func(error)) error {
-	f := &e.session.flavors
+func (g *Generation) Call(ctx context.Context, c *wire.Compound, late func(error)) error {
+	f := &g.session.flavors
 	auth := f.authFor(c)
-	err := e.callAs(ctx, auth, c, late)
+	err := g.callAs(ctx, auth, c, late)
 	// Every operation that can be refused for its flavor comes before any that changes something.
-	if errors.Is(err, nfs.ErrWrongSec) && c.Auth == nil && c.Subject() != "" && e.session.config.Security.Choose != nil {
-		if auth, err = e.renegotiate(ctx, c.Subject(), auth); err == nil {
-			err = e.callAs(ctx, auth, c, late)
+	if errors.Is(err, nfs.ErrWrongSec) && c.Auth == nil && c.Subject() != "" && g.session.config.Security.Choose != nil {
+		if auth, err = g.renegotiate(ctx, c.Subject(), auth); err == nil {
+			err = g.callAs(ctx, auth, c, late)
 		}
 	}
 	if err == nil && auth != nil {
@@ -77,24 +77,24 @@ func (e *Era) Call(ctx context.Context, c *wire.Compound, late func(error)) erro
 }
 
 // callAs is Call under one flavor, which is the mount's own if auth is nil. It repeats only for the sake of slots.
-func (e *Era) callAs(ctx context.Context, auth rpc.Authenticator, c *wire.Compound, late func(error)) (err error) {
+func (g *Generation) callAs(ctx context.Context, auth rpc.Authenticator, c *wire.Compound, late func(error)) (err error) {
 	var x *exchange
 	var backoff nfs.Backoff
 	for slots := 0; ; {
 		if x == nil {
-			if x, err = e.newExchange(ctx, auth, c, late); err != nil {
+			if x, err = g.newExchange(ctx, auth, c, late); err != nil {
 				return err
 			}
 			slots++
 		}
 		switch v, err := x.send(ctx); v {
 		case busy:
-			if err := e.session.pause(ctx, &x.backoff, nil); err != nil {
+			if err := g.session.pause(ctx, &x.backoff, nil); err != nil {
 				return x.leaveToSettle(err)
 			}
 		case again:
 			if x = nil; slots > quickRepeats {
-				if err := e.session.pause(ctx, &backoff, nil); err != nil {
+				if err := g.session.pause(ctx, &backoff, nil); err != nil {
 					return err
 				}
 			}
@@ -105,22 +105,22 @@ func (e *Era) callAs(ctx context.Context, auth rpc.Authenticator, c *wire.Compou
 }
 
 // newExchange waits for a slot.
-func (e *Era) newExchange(ctx context.Context, auth rpc.Authenticator, c *wire.Compound, late func(error)) (*exchange, error) {
-	t, err := e.channel.acquire(ctx, e.session)
+func (g *Generation) newExchange(ctx context.Context, auth rpc.Authenticator, c *wire.Compound, late func(error)) (*exchange, error) {
+	t, err := g.channel.acquire(ctx, g.session)
 	if err != nil {
 		return nil, err
 	}
-	if !e.hold() {
-		e.channel.release(t, false)
-		return nil, ErrEraOver
+	if !g.hold() {
+		g.channel.release(t, false)
+		return nil, ErrRecovering
 	}
-	x := e.channel.exchanges[t.Slot]
+	x := g.channel.exchanges[t.Slot]
 	if x == nil {
 		x = new(exchange)
-		x.onLate, e.channel.exchanges[t.Slot] = x.arriveLate, x
+		x.onLate, g.channel.exchanges[t.Slot] = x.arriveLate, x
 	}
-	x.era, x.ticket, x.compound, x.auth, x.late, x.sent = e, t, c, auth, late, time.Now()
-	c.Sequence(t.Turn, t.highest)
+	x.gen, x.ticket, x.compound, x.auth, x.late, x.sent = g, t, c, auth, late, time.Now()
+	c.Sequence(t.SlotUse, t.highest)
 	return x, nil
 }
 
@@ -128,7 +128,7 @@ func (e *Era) newExchange(ctx context.Context, auth rpc.Authenticator, c *wire.C
 func (x *exchange) send(ctx context.Context) (verdict, error) {
 	call, late := x.call(x.compound), x.late
 	call.Late = x.onLate
-	reply, err := x.era.session.conn.Call(ctx, call)
+	reply, err := x.gen.session.conn.Call(ctx, call)
 	v := unsettled
 	switch {
 	case err == nil:
@@ -154,13 +154,13 @@ func (x *exchange) send(ctx context.Context) (verdict, error) {
 // leaveToSettle hands the exchange to the background, and returns the caller's error.
 func (x *exchange) leaveToSettle(err error) error {
 	err = pending(err, x.late)
-	x.era.session.background(x.settle)
+	x.gen.session.background(x.settle)
 	return err
 }
 
-// call gives every use of the turn the same flavor, since any of them may draw the reply that the server has kept.
+// call gives all calls under the sequence id one flavor, since the server may answer any of them from its reply cache.
 func (x *exchange) call(c *wire.Compound) *rpc.Call {
-	call := c.Call(x.era.session.config.Minor)
+	call := c.Call(x.gen.session.config.Minor)
 	call.Auth = x.auth
 	return call
 }
@@ -180,16 +180,16 @@ func pending(err error, late func(error)) error {
 }
 
 func (x *exchange) release() {
-	era, t, spent := x.era, x.ticket, x.spent
+	gen, t, spent := x.gen, x.ticket, x.spent
 	*x = exchange{onLate: x.onLate}
-	era.channel.release(t, spent)
-	era.leave()
+	gen.channel.release(t, spent)
+	gen.leave()
 }
 
 // conclude ends an exchange whose caller has gone.
 func (x *exchange) conclude(outcome error) {
 	if x.late != nil {
-		if errors.Is(outcome, ErrEraOver) {
+		if errors.Is(outcome, ErrRecovering) {
 			outcome = ErrOutcomeUnknown
 		}
 		x.late(outcome)
@@ -204,7 +204,7 @@ func (x *exchange) arriveLate(reply *rpc.Reply, err error) {
 			return
 		}
 	}
-	x.era.session.background(x.settle)
+	x.gen.session.background(x.settle)
 }
 
 // read releases a reply, after it has acted on its SEQUENCE and, if asked to, stored its other results.
@@ -223,8 +223,8 @@ func (x *exchange) read(reply *rpc.Reply, store bool) (verdict, error) {
 	case status != nfs.OK:
 		return x.refused(status)
 	case head.Status == nfs.ErrStaleClientID:
-		x.era.finish(needSession)
-		return answered, ErrEraOver
+		x.gen.finish(needSession)
+		return answered, ErrRecovering
 	case store:
 		return answered, x.compound.Decode(reply, head)
 	default:
@@ -235,7 +235,7 @@ func (x *exchange) read(reply *rpc.Reply, store bool) (verdict, error) {
 func (x *exchange) readSequence(reply *rpc.Reply) (wire.Head, nfs.Status, error) {
 	head := wire.DecodeHead(&reply.Decoder)
 	result := head.DecodeSequence(&reply.Decoder)
-	if result.Status == nfs.OK && result.Turn != x.ticket.Turn {
+	if result.Status == nfs.OK && result.SlotUse != x.ticket.SlotUse {
 		reply.Failf("it is for another session, slot or sequence number")
 	}
 	if err := reply.Err(); err != nil {
@@ -243,15 +243,15 @@ func (x *exchange) readSequence(reply *rpc.Reply) (wire.Head, nfs.Status, error)
 	}
 	if result.Status == nfs.OK {
 		x.spent = true
-		x.era.channel.resize(result.HighestSlot, result.TargetSlot)
-		x.era.heed(result.Flags, x.sent)
+		x.gen.channel.resize(result.HighestSlot, result.TargetSlot)
+		x.gen.noteSequence(result.Flags, x.sent)
 	}
 	return head, result.Status, nil
 }
 
 // refused acts on a SEQUENCE that failed, and so left the slot as it was (RFC 8881 §2.10.6.1.2).
 func (x *exchange) refused(status nfs.Status) (verdict, error) {
-	channel := x.era.channel
+	channel := x.gen.channel
 	switch status {
 	case nfs.ErrDelay:
 		return busy, status
@@ -273,6 +273,6 @@ func (x *exchange) refused(status nfs.Status) (verdict, error) {
 	default:
 		return answered, status
 	}
-	x.era.finish(needSession)
-	return answered, ErrEraOver
+	x.gen.finish(needSession)
+	return answered, ErrRecovering
 }

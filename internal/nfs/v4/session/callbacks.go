@@ -47,14 +47,14 @@ func (c *Callbacks) attach(s *Session) {
 type target struct{ session *Session }
 
 // Admit ignores the sequence number: every operation that we serve is harmless to repeat, and a refusal could lose a recall.
-func (t target) Admit(turn wire.Turn) nfs.Status {
+func (t target) Admit(use wire.SlotUse) nfs.Status {
 	if t.session == nil {
 		return nfs.ErrBadSession
 	}
 	switch current := t.session.channel.Load(); {
-	case current == nil || current.id != turn.Session:
+	case current == nil || current.id != use.Session:
 		return nfs.ErrBadSession
-	case turn.Slot != 0:
+	case use.Slot != 0:
 		return nfs.ErrBadSlot
 	default:
 		return nfs.OK

@@ -53,20 +53,20 @@ func (l *lease) renew(sent time.Time) {
 	}
 }
 
-// heed takes in the news from a SEQUENCE that succeeded.
-func (e *Era) heed(flags wire.Flags, sent time.Time) {
-	s := e.session
+// noteSequence renews the lease, and acts on the status flags of a SEQUENCE that succeeded.
+func (g *Generation) noteSequence(flags wire.Flags, sent time.Time) {
+	s := g.session
 	now := time.Now()
 	if !s.lease.holds(now) {
-		s.holder.Distrust()
+		s.holder.ExpireDelegations()
 	}
-	if down := flags&wire.BackChannelDown != 0 || !e.channel.hasBack; down != s.backChannelDown.Load() {
-		s.holder.Distrust()
+	if down := flags&wire.BackChannelDown != 0 || !g.channel.hasBack; down != s.backChannelDown.Load() {
+		s.holder.ExpireDelegations()
 		s.backChannelDown.Store(down)
-		s.wakeKeeper()
+		s.wakeRenewer()
 	}
-	if bad := flags & (wire.StateRevoked | wire.ReclaimNeeded | wire.BackChannelFault); !e.recovering && s.isNews(bad, now) {
-		e.finish(remedy(bad))
+	if bad := flags & (wire.StateRevoked | wire.ReclaimNeeded | wire.BackChannelFault); !g.recovering && s.isNews(bad, now) {
+		g.finish(remedy(bad))
 	}
 	s.lease.renew(sent)
 }
@@ -93,22 +93,22 @@ func (s *Session) isNews(flags wire.Flags, now time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	last := wire.Flags(s.lastFlags.Swap(uint32(flags)))
-	news := flags&^last != 0 || flags != 0 && now.Sub(s.flagsHeeded) > renewalsPerLease*s.lease.period()
+	news := flags&^last != 0 || flags != 0 && now.Sub(s.flagsActedOn) > renewalsPerLease*s.lease.period()
 	if news {
-		s.flagsHeeded = now
+		s.flagsActedOn = now
 	}
 	return news
 }
 
-func (s *Session) wakeKeeper() {
+func (s *Session) wakeRenewer() {
 	select {
 	case s.wake <- struct{}{}:
 	default:
 	}
 }
 
-// keepLease renews the lease when no other call has, and looks after the back channel.
-func (s *Session) keepLease() {
+// renewLease renews the lease when no other call has, and looks after the back channel.
+func (s *Session) renewLease() {
 	var backoff nfs.Backoff
 	var lastRepair time.Time
 	for s.life.Err() == nil {

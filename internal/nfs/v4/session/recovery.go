@@ -18,12 +18,12 @@ const (
 	maxRestarts = 3
 )
 
-// recoverEras begins a new era whenever one has ended.
-func (s *Session) recoverEras() {
+// manageState begins a new generation whenever one has ended.
+func (s *Session) manageState() {
 	for {
 		select {
-		case <-s.currentEra().drained:
-			s.restoreAtLast()
+		case <-s.currentGeneration().drained:
+			s.restoreUntilDone()
 		case <-s.life.Done():
 		}
 		if s.life.Err() != nil {
@@ -32,7 +32,7 @@ func (s *Session) recoverEras() {
 	}
 }
 
-func (s *Session) restoreAtLast() {
+func (s *Session) restoreUntilDone() {
 	var backoff nfs.Backoff
 	var refusedSince time.Time
 	for logged := false; ; {
@@ -62,10 +62,10 @@ func (s *Session) restoreAtLast() {
 	}
 }
 
-// restore does all that is needed and begins an era, or fails with what is left still noted.
+// restore does all that is needed and begins a generation, or fails with what is left still noted.
 func (s *Session) restore(ctx context.Context) error {
 	for restarts := 0; !s.begin(); {
-		if err := s.step(ctx); errors.Is(err, ErrEraOver) && restarts < maxRestarts {
+		if err := s.step(ctx); errors.Is(err, ErrRecovering) && restarts < maxRestarts {
 			restarts++
 		} else if err != nil {
 			return err
@@ -74,14 +74,14 @@ func (s *Session) restore(ctx context.Context) error {
 	return nil
 }
 
-// begin starts an era, if nothing is left to recover.
+// begin starts a generation, if nothing is left to recover.
 func (s *Session) begin() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.needs != 0 {
 		return false
 	}
-	if old := s.era.Swap(s.newEra(false)); old != nil {
+	if old := s.gen.Swap(s.newGeneration(false)); old != nil {
 		close(old.succeeded)
 	}
 	return true
@@ -129,16 +129,16 @@ func (s *Session) replaceSession(ctx context.Context) (need, error) {
 	return needEpoch, err
 }
 
-// alone runs a step in an era of its own, and waits for whatever calls it leaves behind.
-func (s *Session) alone(ctx context.Context, step func(context.Context, *Era) error) error {
-	era := s.newEra(true)
-	err := step(ctx, era)
+// alone runs a step in a generation of its own, and waits for whatever calls it leaves behind.
+func (s *Session) alone(ctx context.Context, step func(context.Context, *Generation) error) error {
+	gen := s.newGeneration(true)
+	err := step(ctx, gen)
 	if TimedOut(err) {
 		s.failWaiters(err)
 	}
-	era.finish(0)
+	gen.finish(0)
 	select {
-	case <-era.drained:
+	case <-gen.drained:
 		return err
 	case <-ctx.Done():
 		return ctx.Err()
@@ -146,20 +146,20 @@ func (s *Session) alone(ctx context.Context, step func(context.Context, *Era) er
 }
 
 // completeReclaim is due even with nothing reclaimed (RFC 8881 §18.51.3). It also learns the length of the lease.
-func (s *Session) completeReclaim(ctx context.Context, era *Era) error {
+func (s *Session) completeReclaim(ctx context.Context, gen *Generation) error {
 	var attrs wire.Attrs
 	c := wire.New(wire.OpReclaimComplete, nil)
 	c.ReclaimComplete()
 	c.Optionally()
 	c.PutRootFH()
 	c.GetAttr(wire.Bitmap{}.With(wire.AttrLeaseTime), nil, &attrs)
-	err := Persist(ctx, func() error { return era.Call(ctx, c, nil) })
+	err := Persist(ctx, func() error { return gen.Call(ctx, c, nil) })
 	if err != nil && !errors.Is(err, nfs.ErrCompleteAlready) {
 		return rpc.Named("RECLAIM_COMPLETE", err)
 	}
 	if attrs.Have.Has(wire.AttrLeaseTime) {
 		s.lease.length.Store(int64(min(max(attrs.Lease, shortestLease), longestLease)))
-		s.wakeKeeper()
+		s.wakeRenewer()
 	}
 	return nil
 }

@@ -78,23 +78,23 @@ func (s *Session) Choose(ctx context.Context, offered []rpc.Flavor) (rpc.Authent
 	f.mu.Unlock()
 	f.mixed.Store(true)
 	if auth.Flavor().Wraps() && !f.wrapped.Swap(true) {
-		s.currentEra().finish(needSession) // The wrapping needs larger slots.
+		s.currentGeneration().finish(needSession) // The wrapping needs larger slots.
 	}
 	return auth, nil
 }
 
 // renegotiate finds the flavor for a handle, after a compound on it was refused.
-func (e *Era) renegotiate(ctx context.Context, handle nfs.Handle, refused rpc.Authenticator) (rpc.Authenticator, error) {
-	s := e.session
+func (g *Generation) renegotiate(ctx context.Context, handle nfs.Handle, refused rpc.Authenticator) (rpc.Authenticator, error) {
+	s := g.session
 	if refused == nil {
 		refused = s.config.Security.Own
 	}
 	var offered []rpc.Flavor
 	ask := wire.On(wire.OpSecInfo, nil, handle)
 	ask.SecInfo("", &offered)
-	err := e.callAs(ctx, refused, ask, nil)
+	err := g.callAs(ctx, refused, ask, nil)
 	if errors.Is(err, nfs.ErrWrongSec) {
-		err = e.callAs(ctx, nil, ask, nil)
+		err = g.callAs(ctx, nil, ask, nil)
 	}
 	if Interrupted(err) {
 		return nil, err

@@ -1,8 +1,12 @@
 // Package session keeps a client alive on an NFS 4.1 server (RFC 8881 §2.10, §8): its
 // identity, its slots, its lease and its back channel, through reconnects and restarts.
 //
-// Work is done in attempts, each within one Era. When the server turns out to have lost
-// something, the era ends, its attempts drain, recovery runs alone, and a new era begins.
+// Work is done in attempts, each within one Generation, which is the time between two recoveries. When the server turns
+// out to have lost something, the generation ends, its attempts drain, recovery runs alone, and a new generation begins.
+// Linux's client calls that draining the session, and its state manager does the work of manageState.
+//
+// There are two retry loops. Run repeats an attempt after recovery, DELAY or GRACE, and may choose other stateids for it.
+// Within an attempt, Generation.Call repeats the same compound when its SEQUENCE is refused.
 package session
 
 import (
@@ -41,11 +45,11 @@ type Conn interface {
 type Holder interface {
 	// Reclaim establishes them anew on a server that has forgotten them. Audit drops those that it has revoked.
 	// No attempt runs beside either. After an error they are called again.
-	Reclaim(ctx context.Context, era *Era) error
-	Audit(ctx context.Context, era *Era) error
+	Reclaim(ctx context.Context, gen *Generation) error
+	Audit(ctx context.Context, gen *Generation) error
 
-	// Distrust says that a recall may have been missed. It must not block, nor may the recalls.
-	Distrust()
+	// ExpireDelegations says that a recall may have been missed. It must not block, nor may the recalls.
+	ExpireDelegations()
 	Recall(delegation wire.StateID, file nfs.Handle)
 	RecallAny(keep int)
 }
@@ -65,7 +69,7 @@ type Config struct {
 	Log               *logrus.Logger
 }
 
-// Session is a client's standing with a server, over however many sessions that takes.
+// Session is a client id and its current session. It replaces either when the server has forgotten it.
 type Session struct {
 	conn   Conn
 	config Config
@@ -85,7 +89,7 @@ type Session struct {
 	// channel is the newest session, and server who made it.
 	channel atomic.Pointer[channel]
 	server  atomic.Pointer[wire.Server]
-	// backChannelDown is what the server last said. wake is read by keepLease.
+	// backChannelDown is what the server last said. wake is read by renewLease.
 	backChannelDown atomic.Bool
 	wake            chan struct{}
 	stall           atomic.Pointer[stall]
@@ -93,14 +97,14 @@ type Session struct {
 	// Only Start, then the recovering goroutine, then Close use client.
 	client client
 
-	// A call that meets no trouble does not take mu. era and lastFlags change only under it.
+	// A call that meets no trouble does not take mu. gen and lastFlags change only under it.
 	mu  sync.Mutex
-	era atomic.Pointer[Era]
+	gen atomic.Pointer[Generation]
 	// needs is what recovery has yet to do.
 	needs need
-	// lastFlags is the bad news that was last acted on, at flagsHeeded.
-	lastFlags   atomic.Uint32
-	flagsHeeded time.Time
+	// lastFlags is the bad news that was last acted on, at flagsActedOn.
+	lastFlags    atomic.Uint32
+	flagsActedOn time.Time
 }
 
 // New returns a session that has yet to be started.
@@ -132,8 +136,8 @@ func (s *Session) Start(ctx context.Context, holder Holder) error {
 		}
 		return explainVersion(err, s.config.Minor)
 	}
-	s.workers.Go(s.recoverEras)
-	s.workers.Go(s.keepLease)
+	s.workers.Go(s.manageState)
+	s.workers.Go(s.renewLease)
 	return nil
 }
 
@@ -148,8 +152,10 @@ func explainVersion(err error, minor uint32) error {
 // Limits returns what the server granted for calls.
 func (s *Session) Limits() wire.Channel { return s.channel.Load().limits }
 
-// Vouches reports whether a delegation can be relied on: the lease holds and recalls can reach us. It never blocks.
-func (s *Session) Vouches() bool { return !s.backChannelDown.Load() && s.lease.holds(time.Now()) }
+// RecallsReachUs reports whether a delegation can be relied on: the lease holds and recalls can reach us. It never blocks.
+func (s *Session) RecallsReachUs() bool {
+	return !s.backChannelDown.Load() && s.lease.holds(time.Now())
+}
 
 // Abort is Close after a set-up that failed, perhaps because ctx has ended.
 func (s *Session) Abort(ctx context.Context) {

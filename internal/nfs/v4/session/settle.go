@@ -11,7 +11,7 @@ func (x *exchange) settle() {
 	ran, err := x.probe()
 	switch {
 	case err != nil:
-		x.era.finish(needSession)
+		x.gen.finish(needSession)
 		x.conclude(ErrOutcomeUnknown)
 	case !ran:
 		x.conclude(rpc.ErrUnsent)
@@ -22,14 +22,15 @@ func (x *exchange) settle() {
 	}
 }
 
-// probe spends the turn on a lone SEQUENCE. If the server takes that for a repeat, the compound ran. If not, it
-// never will, whereas sending the compound again could make it take effect long after it was reported as failed.
+// probe sends a lone SEQUENCE with the compound's sequence id. If the server takes that for a retry, the compound ran.
+// If not, the id is now used up and the compound can never run. Sending the compound itself again instead could make it
+// take effect long after it was reported as failed.
 func (x *exchange) probe() (ran bool, err error) {
 	lone := wire.New(wire.OpSequence, nil)
-	lone.Sequence(x.ticket.Turn, x.ticket.highest)
+	lone.Sequence(x.ticket.SlotUse, x.ticket.highest)
 	call := x.call(lone)
 	call.MaxResults = max(call.MaxResults, maxCachedReply+wrapping) // The answer may be the compound's.
-	err = x.insist(call, func(reply *rpc.Reply) (verdict, error) {
+	err = x.callUntilAnswered(call, func(reply *rpc.Reply) (verdict, error) {
 		defer reply.Release()
 		head, status, err := x.readSequence(reply)
 		switch {
@@ -50,7 +51,7 @@ func (x *exchange) probe() (ran bool, err error) {
 // replay fetches the reply that the server kept.
 func (x *exchange) replay() error {
 	var outcome error
-	err := x.insist(x.call(x.compound), func(reply *rpc.Reply) (v verdict, err error) {
+	err := x.callUntilAnswered(x.call(x.compound), func(reply *rpc.Reply) (v verdict, err error) {
 		if v, outcome = x.read(reply, true); v == unsettled {
 			return answered, outcome
 		}
@@ -62,9 +63,9 @@ func (x *exchange) replay() error {
 	return outcome
 }
 
-// insist repeats a call in the background for as long as the server is silent or busy with it.
-func (x *exchange) insist(call *rpc.Call, read func(*rpc.Reply) (verdict, error)) error {
-	s := x.era.session
+// callUntilAnswered repeats a call in the background for as long as the server is silent or busy with it.
+func (x *exchange) callUntilAnswered(call *rpc.Call, read func(*rpc.Reply) (verdict, error)) error {
+	s := x.gen.session
 	var backoff nfs.Backoff
 	for s.life.Err() == nil {
 		reply, err := s.conn.Call(s.life, call)

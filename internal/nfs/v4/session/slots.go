@@ -8,7 +8,8 @@ import (
 	"rdmafs/internal/nfs/v4/wire"
 )
 
-// channel is one session's slots. The lowest free one is used, so that the server can take the others back.
+// channel is one session's fore channel, with its slot table.
+// The lowest free slot is used, so that the server can take the others back.
 type channel struct {
 	id     wire.SessionID
 	limits wire.Channel
@@ -41,7 +42,7 @@ type waiter struct {
 
 // ticket is the right to make one call, until it is released.
 type ticket struct {
-	wire.Turn
+	wire.SlotUse
 	highest uint32
 }
 
@@ -52,7 +53,7 @@ func newChannel(created wire.Created) *channel {
 	}
 }
 
-// acquire waits in turn for a slot.
+// acquire waits in line for a slot.
 func (c *channel) acquire(ctx context.Context, s *Session) (ticket, error) {
 	c.mu.Lock()
 	if t, free := c.take(); free {
@@ -83,7 +84,7 @@ func (c *channel) take() (t ticket, free bool) {
 	for i := range c.slots[:c.usable] {
 		if s := &c.slots[i]; !s.busy {
 			s.busy, c.top = true, max(c.top, i+1)
-			return ticket{wire.Turn{Session: c.id, Sequence: s.sequence + 1, Slot: uint32(i)}, uint32(c.top - 1)}, true
+			return ticket{wire.SlotUse{Session: c.id, Sequence: s.sequence + 1, Slot: uint32(i)}, uint32(c.top - 1)}, true
 		}
 	}
 	return ticket{}, false

@@ -58,7 +58,7 @@ func (s *Session) pause(ctx context.Context, backoff *nfs.Backoff, wake <-chan s
 
 // Interrupted reports whether err leaves open what the server would have said, so that the work has to be tried again.
 func Interrupted(err error) bool {
-	for _, cause := range []error{ErrEraOver, ErrPending, errRefused, rpc.ErrUnsent, rpc.ErrClosed, context.Canceled, context.DeadlineExceeded} {
+	for _, cause := range []error{ErrRecovering, ErrPending, errRefused, rpc.ErrUnsent, rpc.ErrClosed, context.Canceled, context.DeadlineExceeded} {
 		if errors.Is(err, cause) {
 			return true
 		}

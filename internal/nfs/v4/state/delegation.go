@@ -29,8 +29,8 @@ type delegations struct {
 	bulky  int
 	// keptHandles has the nfs.Handle of each in recent as a key. It is read without the lock.
 	keptHandles sync.Map
-	// upsets counts the events after which a delegation in a reply that is on its way may have been recalled already.
-	upsets uint64
+	// possibleRecalls counts the events after which a delegation in a reply that is on its way may have been recalled already.
+	possibleRecalls uint64
 }
 
 // delegation is the server's promise to tell us before a file changes.
@@ -49,7 +49,7 @@ func (d *delegation) admits(who *nfs.Identity) bool { return slices.ContainsFunc
 
 // Delegated reports whether a delegation on the file can be relied on. It never waits for the server.
 func (t *Table) Delegated(handle nfs.Handle) bool {
-	if _, kept := t.keptHandles.Load(handle); !kept || !t.session.Vouches() {
+	if _, kept := t.keptHandles.Load(handle); !kept || !t.session.RecallsReachUs() {
 		return false
 	}
 	// A renewal of a lease that had run out drops the delegations first, and may have come in between.
@@ -64,10 +64,10 @@ func (t *Table) PinsSpace() bool {
 	return t.bulky > 0
 }
 
-// The methods from here to Surrender need t.mu.
+// The methods from here to ReturnDelegation need t.mu.
 
 func (t *Table) reliable(f *file) bool {
-	return f != nil && f.delegation != nil && f.delegation.kept() && t.session.Vouches()
+	return f != nil && f.delegation != nil && f.delegation.kept() && t.session.RecallsReachUs()
 }
 
 func (t *Table) openLocally(f *file, who *nfs.Identity, mode nfs.OpenMode) *File {
@@ -80,7 +80,7 @@ func (t *Table) openLocally(f *file, who *nfs.Identity, mode nfs.OpenMode) *File
 
 func (t *Table) wantsDelegation(f *file) bool {
 	writing := slices.ContainsFunc(f.opens, func(o *open) bool { return o.granted&nfs.OpenWrite != 0 || o.writers > 0 })
-	return f.delegation == nil && !writing && len(f.locks) == 0 && !t.backlogged() && t.session.Vouches()
+	return f.delegation == nil && !writing && len(f.locks) == 0 && !t.backlogged() && t.session.RecallsReachUs()
 }
 
 func (t *Table) backlogged() bool { return len(t.delegated)-t.recent.Len() >= maxReturning }
@@ -113,13 +113,13 @@ func (t *Table) keep(f *file) {
 func (t *Table) keepOnly(n int) {
 	for t.recent.Len() > n {
 		oldest := t.recent.Front().Value.(*file)
-		t.giveUp(oldest)
+		t.markForReturn(oldest)
 		t.schedule(oldest)
 	}
 }
 
-// giveUp stops relying on a file's delegation, if it has one, and leaves its return to tidy.
-func (t *Table) giveUp(f *file) {
+// markForReturn stops relying on a file's delegation, if it has one, and leaves its return to reconcile.
+func (t *Table) markForReturn(f *file) {
 	if d := f.delegation; d != nil && d.kept() {
 		t.recent.Remove(d.place)
 		t.keptHandles.Delete(f.handle)
@@ -133,26 +133,26 @@ func (t *Table) giveUp(f *file) {
 // dropDelegation forgets a delegation that the server no longer has.
 func (t *Table) dropDelegation(f *file) {
 	if f.delegation != nil {
-		t.giveUp(f)
+		t.markForReturn(f)
 		delete(t.delegated, f.delegation.id)
 		f.delegation = nil
 	}
 }
 
-// surrender returns the file's delegation, if it has one.
-func (u *turn) surrender() error {
+// returnDelegation returns the file's delegation, if it has one.
+func (u *update) returnDelegation() error {
 	if u.file.delegation == nil {
 		return nil
 	}
-	u.giveUp(u.file)
-	err := u.tidy()
+	u.markForReturn(u.file)
+	err := u.reconcile()
 	if err != nil {
 		u.schedule(u.file) // The caller may give up.
 	}
 	return err
 }
 
-func (u *turn) returnDelegation() error {
+func (u *update) sendDelegReturn() error {
 	d := u.file.delegation
 	var who *nfs.Identity
 	if len(d.readers) > 0 {
@@ -171,29 +171,29 @@ func (u *turn) returnDelegation() error {
 	return err
 }
 
-// Surrender returns a file's delegation, if it has one, so that a change of ours does not wait for its recall.
-func (t *Table) Surrender(ctx context.Context, handle nfs.Handle) error {
-	if !t.disown(handle) {
+// ReturnDelegation returns a file's delegation, if it has one, so that a change of ours does not wait for its recall.
+func (t *Table) ReturnDelegation(ctx context.Context, handle nfs.Handle) error {
+	if !t.markHandleForReturn(handle) {
 		return nil
 	}
-	return t.tidyNow(ctx, handle)
+	return t.reconcileNow(ctx, handle)
 }
 
-// SurrenderLater is Surrender without the wait.
-func (t *Table) SurrenderLater(handle nfs.Handle) {
-	if t.disown(handle) {
-		t.tidyLater(handle)
+// ReturnDelegationLater is ReturnDelegation without the wait.
+func (t *Table) ReturnDelegationLater(handle nfs.Handle) {
+	if t.markHandleForReturn(handle) {
+		t.reconcileLater(handle)
 	}
 }
 
-func (t *Table) disown(handle nfs.Handle) bool {
+func (t *Table) markHandleForReturn(handle nfs.Handle) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	f := t.files[handle]
 	if f == nil || f.delegation == nil {
 		return false
 	}
-	t.giveUp(f)
+	t.markForReturn(f)
 	return true
 }
 
@@ -206,14 +206,14 @@ func (t *Table) Recall(id wire.StateID, handle nfs.Handle) {
 		f = t.pin(handle)
 		defer t.unpin(f)
 		if f.delegation != nil || t.backlogged() {
-			t.upsets++
+			t.possibleRecalls++
 			return
 		}
 		f.delegation, t.delegated[id] = &delegation{id: id}, f
 	}
-	t.giveUp(f)
+	t.markForReturn(f)
 	if t.schedule(f); f.queued != nil {
-		t.untidy.MoveToFront(f.queued) // Another client is waiting.
+		t.queue.MoveToFront(f.queued) // Another client is waiting.
 	}
 }
 
@@ -224,10 +224,10 @@ func (t *Table) RecallAny(keep int) {
 	t.keepOnly(keep)
 }
 
-// Distrust implements session.Holder.
-func (t *Table) Distrust() {
+// ExpireDelegations implements session.Holder.
+func (t *Table) ExpireDelegations() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.upsets++
+	t.possibleRecalls++
 	t.keepOnly(0)
 }

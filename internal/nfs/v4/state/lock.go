@@ -34,7 +34,7 @@ type holder struct {
 
 func (h *holder) empty() bool { return len(h.held) == 0 && len(h.unsure) == 0 && h.id.IsZero() }
 
-// release gives up a range here, and leaves it to tidy to tell the server.
+// release gives up a range here, and leaves it to reconcile to tell the server.
 func (h *holder) release(span nfs.Range) bool {
 	if h.held.Within(h.owner, span) == nil {
 		return false
@@ -59,19 +59,19 @@ func (f *file) holderOf(owner nfs.LockOwner) *holder {
 }
 
 // lose marks an owner's locks as gone. They are never taken again quietly: another client may have had them since.
-func (u *turn) lose(h *holder, cause error) {
+func (u *update) lose(h *holder, cause error) {
 	if !h.lost && len(h.held) > 0 {
 		h.lost = true
 		u.log.Errorf("a lock was lost on the file with handle %x, and I/O under it fails until it is released: %v", u.file.handle, cause)
 	}
 }
 
-func (u *turn) wireOwner(h *holder) wire.Owner {
-	return wire.Owner{Client: u.era.Client(), Open: h.open.owner, Lock: h.owner}
+func (u *update) wireOwner(h *holder) wire.Owner {
+	return wire.Owner{Client: u.gen.Client(), Open: h.open.owner, Lock: h.owner}
 }
 
 // lock sends a LOCK, and notes the stateid. The rest is up to record.
-func (u *turn) lock(h *holder, lock nfs.Lock, reclaim bool, record func(outcome error, abandoned bool)) error {
+func (u *update) lock(h *holder, lock nfs.Lock, reclaim bool, record func(outcome error, abandoned bool)) error {
 	var id wire.StateID
 	c := wire.On(wire.OpLock, h.open.who, u.file.handle)
 	c.Lock(wire.LockArgs{Lock: lock, Reclaim: reclaim, ID: h.id, Open: h.open.id, Owner: u.wireOwner(h)}, &id)
@@ -88,14 +88,14 @@ func (u *turn) lock(h *holder, lock nfs.Lock, reclaim bool, record func(outcome 
 
 // Lock takes or converts a lock. A conflict is nfs.ErrDenied.
 func (f *File) Lock(ctx context.Context, lock nfs.Lock) error {
-	return f.table.change(ctx, f.file.handle, func(u *turn) error {
+	return f.table.change(ctx, f.file.handle, func(u *update) error {
 		if f.closed {
 			return syscall.EBADF
 		}
-		if err := u.surrender(); err != nil { // Some servers let no lock stand beside a delegation.
+		if err := u.returnDelegation(); err != nil { // Some servers let no lock stand beside a delegation.
 			return err
 		}
-		if err := u.tidy(); err != nil {
+		if err := u.reconcile(); err != nil {
 			return err
 		}
 		h := u.file.holderOf(lock.Owner)
@@ -110,7 +110,7 @@ func (f *File) Lock(ctx context.Context, lock nfs.Lock) error {
 			return err
 		}
 		return u.lock(h, lock, false, func(outcome error, abandoned bool) {
-			h.epoch = u.era.Epoch()
+			h.epoch = u.gen.Epoch()
 			switch {
 			case outcome == nil && !abandoned:
 				if h.held.Put(lock); !slices.Contains(h.through, f) {
@@ -125,7 +125,7 @@ func (f *File) Lock(ctx context.Context, lock nfs.Lock) error {
 }
 
 // openFor has a holder's open cover a lock: servers want it open for writing if that is exclusive, else for reading.
-func (u *turn) openFor(h *holder, lock nfs.Lock, opened nfs.OpenMode) error {
+func (u *update) openFor(h *holder, lock nfs.Lock, opened nfs.OpenMode) error {
 	mode := nfs.OpenRead
 	if lock.Exclusive {
 		mode = nfs.OpenWrite
@@ -154,17 +154,17 @@ func (f *File) Unlock(ctx context.Context, owner nfs.LockOwner, span nfs.Range) 
 	if !released {
 		return nil
 	}
-	return t.tidyNow(ctx, f.file.handle)
+	return t.reconcileNow(ctx, f.file.handle)
 }
 
 // TestLock returns the range and kind of a lock that stands in the way, or nil.
 func (f *File) TestLock(ctx context.Context, lock nfs.Lock) (*nfs.Lock, error) {
-	if err := f.table.tidyNow(ctx, f.file.handle); err != nil { // A lock whose caller has left is given back first.
+	if err := f.table.reconcileNow(ctx, f.file.handle); err != nil { // A lock whose caller has left is given back first.
 		return nil, err
 	}
 	var conflict nfs.Lock
-	err := f.table.session.Run(ctx, func(era *session.Era) error {
-		owner := wire.Owner{Client: era.Client(), Open: f.open.owner, Lock: lock.Owner}
+	err := f.table.session.Run(ctx, func(gen *session.Generation) error {
+		owner := wire.Owner{Client: gen.Client(), Open: f.open.owner, Lock: lock.Owner}
 		f.table.mu.Lock()
 		if h := f.file.holderOf(lock.Owner); h != nil {
 			owner.Open = h.open.owner
@@ -172,7 +172,7 @@ func (f *File) TestLock(ctx context.Context, lock nfs.Lock) (*nfs.Lock, error) {
 		f.table.mu.Unlock()
 		c := wire.On(wire.OpLockT, f.open.who, f.file.handle)
 		c.LockT(lock, owner, &conflict)
-		return era.Call(ctx, c, nil)
+		return gen.Call(ctx, c, nil)
 	})
 	if errors.Is(err, nfs.ErrDenied) {
 		return &conflict, nil
@@ -181,48 +181,48 @@ func (f *File) TestLock(ctx context.Context, lock nfs.Lock) (*nfs.Lock, error) {
 }
 
 // settleLock brings the server into line on the first stretch that is in doubt.
-func (u *turn) settleLock(h *holder) error {
-	doubted := h.unsure[0]
+func (u *update) settleLock(h *holder) error {
+	unsure := h.unsure[0]
 	if h.id.IsZero() {
 		// Only a LOCK can tell the stateid of one whose reply was lost. A denial shows that there is none.
-		return u.lock(h, doubted, false, func(outcome error, _ bool) {
+		return u.lock(h, unsure, false, func(outcome error, _ bool) {
 			if outcome != nil && final(outcome) {
 				h.unsure = nil
 			}
 		})
 	}
-	held := h.held.Within(h.owner, doubted.Range)
-	if held == nil || held.Range.First > doubted.Range.First {
+	held := h.held.Within(h.owner, unsure.Range)
+	if held == nil || held.Range.First > unsure.Range.First {
 		if held != nil {
-			doubted.Range.Last = held.Range.First - 1
+			unsure.Range.Last = held.Range.First - 1
 		}
-		return u.unlock(h, doubted)
+		return u.unlock(h, unsure)
 	}
-	doubted.Range.Last, doubted.Exclusive = min(doubted.Range.Last, held.Range.Last), held.Exclusive
-	if h.unsure.Cut(h.owner, doubted.Range); h.lost {
+	unsure.Range.Last, unsure.Exclusive = min(unsure.Range.Last, held.Range.Last), held.Exclusive
+	if h.unsure.Cut(h.owner, unsure.Range); h.lost {
 		return nil
 	}
-	return u.lock(h, doubted, false, func(outcome error, _ bool) {
+	return u.lock(h, unsure, false, func(outcome error, _ bool) {
 		if !final(outcome) {
-			h.unsure.Put(doubted)
+			h.unsure.Put(unsure)
 		} else if outcome != nil {
 			u.lose(h, outcome)
 		}
 	})
 }
 
-func (u *turn) unlock(h *holder, doubted nfs.Lock) error {
-	h.unsure.Cut(h.owner, doubted.Range)
+func (u *update) unlock(h *holder, unsure nfs.Lock) error {
+	h.unsure.Cut(h.owner, unsure.Range)
 	last := len(h.held) == 0 && len(h.unsure) == 0
 	c := wire.On(wire.OpLockU, h.open.who, u.file.handle)
-	c.LockU(h.id, doubted.Range)
+	c.LockU(h.id, unsure.Range)
 	if last {
 		c.Optionally()
 		c.FreeStateID(h.id)
 	}
 	return u.call(c, func(outcome error, _ bool) {
 		if !final(outcome) {
-			h.unsure.Put(doubted)
+			h.unsure.Put(unsure)
 		} else if last {
 			h.id = wire.StateID{} // If it was not freed, it goes with the open.
 		}
@@ -230,7 +230,7 @@ func (u *turn) unlock(h *holder, doubted nfs.Lock) error {
 }
 
 // freeLocks lets the server forget an owner that has nothing left.
-func (u *turn) freeLocks(h *holder) error {
+func (u *update) freeLocks(h *holder) error {
 	h.unsure.Put(nfs.Lock{Owner: h.owner, Range: everything})
 	return u.settleLock(h)
 }

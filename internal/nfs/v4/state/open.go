@@ -41,11 +41,11 @@ func (o *open) count(mode nfs.OpenMode, delta int) {
 	}
 }
 
-func (o *open) grant(id wire.StateID, mode nfs.OpenMode, era *session.Era) {
-	if id != o.id || o.epoch != era.Epoch() {
+func (o *open) grant(id wire.StateID, mode nfs.OpenMode, gen *session.Generation) {
+	if id != o.id || o.epoch != gen.Epoch() {
 		o.forget()
 	}
-	o.id, o.epoch, o.unsure, o.refused = id, era.Epoch(), 0, false
+	o.id, o.epoch, o.unsure, o.refused = id, gen.Epoch(), 0, false
 	o.granted |= mode
 	o.asked |= 1 << mode
 }
@@ -112,7 +112,7 @@ func (t *Table) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle, 
 	defer func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if opened == nil && f.nextChore() != nil {
+		if opened == nil && f.nextStep() != nil {
 			t.schedule(f)
 		}
 		t.unpin(f)
@@ -120,13 +120,13 @@ func (t *Table) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle, 
 	if opened != nil {
 		return opened, nil
 	}
-	err := t.change(ctx, handle, func(u *turn) error {
+	err := t.change(ctx, handle, func(u *update) error {
 		if mode&nfs.OpenWrite != 0 {
-			if err := u.surrender(); err != nil {
+			if err := u.returnDelegation(); err != nil {
 				return err
 			}
 		}
-		o, upsets := t.openOf(f, who), t.upsets
+		o, possibleRecalls := t.openOf(f, who), t.possibleRecalls
 		want := mode == nfs.OpenRead && t.wantsDelegation(f)
 		var result wire.OpenResult
 		c := u.openCompound(o, wire.OpenArgs{Mode: mode, Claim: wire.ClaimHandle, WantDelegation: want}, &result)
@@ -139,8 +139,8 @@ func (t *Table) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle, 
 			if outcome != nil {
 				return
 			}
-			o.grant(result.ID, mode, u.era)
-			t.adopt(f, result, who, attrs.Size, want && !abandoned && upsets == t.upsets && attrs.Object() != nil)
+			o.grant(result.ID, mode, u.gen)
+			t.adopt(f, result, who, attrs.Size, want && !abandoned && possibleRecalls == t.possibleRecalls && attrs.Object() != nil)
 			if !abandoned {
 				opened = t.newFile(f, o, mode)
 			}
@@ -149,15 +149,15 @@ func (t *Table) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle, 
 	return opened, err
 }
 
-func (u *turn) openCompound(o *open, args wire.OpenArgs, result *wire.OpenResult) *wire.Compound {
-	args.Owner = wire.Owner{Client: u.era.Client(), Open: o.owner}
+func (u *update) openCompound(o *open, args wire.OpenArgs, result *wire.OpenResult) *wire.Compound {
+	args.Owner = wire.Owner{Client: u.gen.Client(), Open: o.owner}
 	c := wire.On(wire.OpOpen, o.who, u.file.handle)
 	c.Open(args, result)
 	return c
 }
 
 // widen has the server grant mode to an open that is in use.
-func (u *turn) widen(o *open, mode nfs.OpenMode, claim wire.Claim) error {
+func (u *update) widen(o *open, mode nfs.OpenMode, claim wire.Claim) error {
 	args := wire.OpenArgs{Mode: mode, Claim: claim}
 	if claim == wire.ClaimDelegation {
 		args.Delegation = u.file.delegation.id
@@ -165,7 +165,7 @@ func (u *turn) widen(o *open, mode nfs.OpenMode, claim wire.Claim) error {
 	var result wire.OpenResult
 	return u.call(u.openCompound(o, args, &result), func(outcome error, _ bool) {
 		if outcome == nil {
-			o.grant(result.ID, mode, u.era)
+			o.grant(result.ID, mode, u.gen)
 			u.adopt(u.file, result, o.who, 0, false)
 		}
 	})
@@ -179,11 +179,11 @@ func (t *Table) Create(ctx context.Context, who *nfs.Identity, dir nfs.Handle, c
 	o := &open{who: who, owner: t.nextOwner.Add(1)}
 	var created *File
 	var info wire.ChangeInfo
-	err := t.session.Run(ctx, func(era *session.Era) error {
+	err := t.session.Run(ctx, func(gen *session.Generation) error {
 		var result wire.OpenResult
 		var handle nfs.Handle
 		c := wire.On(wire.OpOpen, who, dir)
-		c.Open(wire.OpenArgs{Owner: wire.Owner{Client: era.Client(), Open: o.owner}, Mode: mode, Create: &creation}, &result)
+		c.Open(wire.OpenArgs{Owner: wire.Owner{Client: gen.Client(), Open: o.owner}, Mode: mode, Create: &creation}, &result)
 		c.Optionally()
 		c.GetFH(&handle)
 		ask(c)
@@ -192,12 +192,12 @@ func (t *Table) Create(ctx context.Context, who *nfs.Identity, dir nfs.Handle, c
 			defer t.mu.Unlock()
 			f := t.pin(handle)
 			defer t.unpin(f)
-			o.grant(result.ID, mode, era)
+			o.grant(result.ID, mode, gen)
 			f.opens = append(f.opens, o)
 			t.adopt(f, result, who, 0, false)
 			return t.newFile(f, o, mode)
 		}
-		err := era.Call(ctx, c, func(outcome error) {
+		err := gen.Call(ctx, c, func(outcome error) {
 			if outcome == nil && handle != "" {
 				record().Abandon()
 			}
@@ -230,7 +230,7 @@ func (f *File) release() bool {
 		}
 	}
 	f.open.count(f.mode, -1)
-	return f.file.nextChore() != nil
+	return f.file.nextStep() != nil
 }
 
 // Close ends the use of the file. If it fails, the server is told in the background.
@@ -238,12 +238,12 @@ func (f *File) Close(ctx context.Context) error {
 	if !f.release() {
 		return nil
 	}
-	return f.table.tidyNow(ctx, f.file.handle)
+	return f.table.reconcileNow(ctx, f.file.handle)
 }
 
 // Abandon is Close without the wait.
 func (f *File) Abandon() {
 	if f.release() {
-		f.table.tidyLater(f.file.handle)
+		f.table.reconcileLater(f.file.handle)
 	}
 }

@@ -15,18 +15,18 @@ var (
 	errOtherScope = errors.New("it was granted by a server of another scope")
 )
 
-// recoverEach runs work on every file, and leaves what follows from it to the janitors of the next era.
-func (t *Table) recoverEach(ctx context.Context, era *session.Era, work func(*turn) error) error {
+// recoverEach runs work on every file, and leaves what follows from it to the background workers of the next generation.
+func (t *Table) recoverEach(ctx context.Context, gen *session.Generation, work func(*update) error) error {
 	return t.each(func(handle nfs.Handle) error {
-		defer t.tidyLater(handle)
-		return session.Persist(ctx, func() error { return t.takeTurn(ctx, era, handle, work) })
+		defer t.reconcileLater(handle)
+		return session.Persist(ctx, func() error { return t.withUpdate(ctx, gen, handle, work) })
 	})
 }
 
 // Reclaim implements session.Holder (RFC 8881 §8.4.2.1). An open that it cannot
 // reclaim is made again when the grace period is over. Such a lock is lost.
-func (t *Table) Reclaim(ctx context.Context, era *session.Era) error {
-	return t.recoverEach(ctx, era, func(u *turn) error {
+func (t *Table) Reclaim(ctx context.Context, gen *session.Generation) error {
+	return t.recoverEach(ctx, gen, func(u *update) error {
 		u.dropDelegation(u.file)
 		for _, o := range slices.Clone(u.file.opens) {
 			if err := u.reclaimOpen(o); err != nil {
@@ -42,8 +42,8 @@ func (t *Table) Reclaim(ctx context.Context, era *session.Era) error {
 	})
 }
 
-func (u *turn) reclaimOpen(o *open) error {
-	if o.unsure = 0; o.granted == 0 || o.epoch == u.era.Epoch() {
+func (u *update) reclaimOpen(o *open) error {
+	if o.unsure = 0; o.granted == 0 || o.epoch == u.gen.Epoch() {
 		return nil
 	}
 	mode := u.file.needs(o) & o.granted
@@ -51,7 +51,7 @@ func (u *turn) reclaimOpen(o *open) error {
 		o.forget()
 		return nil
 	}
-	if !u.era.MayReclaim(o.epoch) {
+	if !u.gen.MayReclaim(o.epoch) {
 		u.loseOpen(o, errOtherScope)
 		return nil
 	}
@@ -65,7 +65,7 @@ func (u *turn) reclaimOpen(o *open) error {
 	return nil
 }
 
-func (u *turn) loseOpen(o *open, cause error) {
+func (u *update) loseOpen(o *open, cause error) {
 	o.forget()
 	for _, h := range u.file.locks {
 		if h.open == o {
@@ -74,15 +74,15 @@ func (u *turn) loseOpen(o *open, cause error) {
 	}
 }
 
-func (u *turn) loseLocks(h *holder, cause error) {
+func (u *update) loseLocks(h *holder, cause error) {
 	u.lose(h, cause)
 	h.id, h.unsure = wire.StateID{}, nil
 }
 
-func (u *turn) reclaimLocks(h *holder) error {
-	if h.epoch != u.era.Epoch() { // A second try keeps them, to unlock what was reclaimed and has since been released.
+func (u *update) reclaimLocks(h *holder) error {
+	if h.epoch != u.gen.Epoch() { // A second try keeps them, to unlock what was reclaimed and has since been released.
 		h.id, h.unsure = wire.StateID{}, nil
-		h.epoch, h.reclaiming = u.era.Epoch(), true
+		h.epoch, h.reclaiming = u.gen.Epoch(), true
 	}
 	if !h.reclaiming {
 		return nil
@@ -108,8 +108,8 @@ func (u *turn) reclaimLocks(h *holder) error {
 }
 
 // Audit implements session.Holder (RFC 8881 §8.5).
-func (t *Table) Audit(ctx context.Context, era *session.Era) error {
-	return t.recoverEach(ctx, era, func(u *turn) error {
+func (t *Table) Audit(ctx context.Context, gen *session.Generation) error {
+	return t.recoverEach(ctx, gen, func(u *update) error {
 		if d := u.file.delegation; d != nil {
 			if err := u.audit(d.id, func(error) { u.dropDelegation(u.file) }); err != nil {
 				return err
@@ -130,7 +130,7 @@ func (t *Table) Audit(ctx context.Context, era *session.Era) error {
 }
 
 // audit calls drop unless the server confirms that it honours a stateid.
-func (u *turn) audit(id wire.StateID, drop func(cause error)) error {
+func (u *update) audit(id wire.StateID, drop func(cause error)) error {
 	if id.IsZero() {
 		return nil
 	}

@@ -1,6 +1,6 @@
 // Package state keeps a client's opens, locks and delegations in step with the server (RFC 8881 §9, §10).
 //
-// For each file it records what the client needs and what the server has granted. One function, tidy,
+// For each file it records what the client needs and what the server has granted. One function, reconcile,
 // closes the gap, whether a close, a recall, an interrupted call or a restart has opened it.
 package state
 
@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// maxDoubts bounds how often one operation has the state audited before it fails.
-	maxDoubts = 3
+	// maxAudits bounds how often one operation has the state audited before it fails.
+	maxAudits = 3
 	// parallelism bounds the files that are worked on at once in the background, and in recovery.
 	parallelism = 16
 )
@@ -42,9 +42,9 @@ type Table struct {
 	mu    sync.Mutex
 	files map[nfs.Handle]*file
 	delegations
-	// untidy is a queue of *file for the janitors, of which there are no more than parallelism.
-	untidy   list.List
-	janitors int
+	// queue holds each *file that is to be reconciled in the background. reconcilers counts the goroutines that do so.
+	queue       list.List
+	reconcilers int
 }
 
 // file is all the state on one file.
@@ -56,7 +56,7 @@ type file struct {
 	pins   int
 	queued *list.Element
 	// version lets I/O choose a stateid without the table's lock. Whoever may have changed the
-	// fields below calls changed before letting go of that lock. unpin and a turn do so themselves.
+	// fields below calls changed before letting go of that lock. unpin and an update do so themselves.
 	version atomic.Uint64
 
 	opens      []*open
@@ -102,32 +102,32 @@ func (t *Table) handles() []nfs.Handle {
 	return slices.Collect(maps.Keys(t.files))
 }
 
-// turn is the sole right to change one file's state, within one era.
-type turn struct {
+// update is the sole right to change one file's state, within one generation.
+type update struct {
 	*Table
 	ctx  context.Context
-	era  *session.Era
+	gen  *session.Generation
 	file *file
-	// handedOver says that a call has outlived its caller, and will end the turn itself.
+	// handedOver says that a call has outlived its caller, and will end the update itself.
 	handedOver bool
 }
 
-// change runs work on a turn, as often as it takes.
-func (t *Table) change(ctx context.Context, handle nfs.Handle, work func(*turn) error) error {
-	doubts := 0
-	return t.session.Run(ctx, func(era *session.Era) error {
-		err := t.takeTurn(ctx, era, handle, work)
-		if refusedState(err) && doubts < maxDoubts {
-			doubts++
-			return era.Doubt()
+// change runs work with the sole right to change a file's state, and again after any recovery.
+func (t *Table) change(ctx context.Context, handle nfs.Handle, work func(*update) error) error {
+	audits := 0
+	return t.session.Run(ctx, func(gen *session.Generation) error {
+		err := t.withUpdate(ctx, gen, handle, work)
+		if refusedState(err) && audits < maxAudits {
+			audits++
+			return gen.RequestAudit()
 		}
 		return err
 	})
 }
 
-func (t *Table) takeTurn(ctx context.Context, era *session.Era, handle nfs.Handle, work func(*turn) error) error {
+func (t *Table) withUpdate(ctx context.Context, gen *session.Generation, handle nfs.Handle, work func(*update) error) error {
 	t.mu.Lock()
-	u := &turn{Table: t, ctx: ctx, era: era, file: t.pin(handle)}
+	u := &update{Table: t, ctx: ctx, gen: gen, file: t.pin(handle)}
 	t.mu.Unlock()
 	err := t.session.Await(ctx, u.file.gate)
 	t.mu.Lock()
@@ -145,19 +145,19 @@ func (t *Table) takeTurn(ctx context.Context, era *session.Era, handle nfs.Handl
 }
 
 // finish needs t.mu.
-func (u *turn) finish() {
+func (u *update) finish() {
 	u.file.gate <- struct{}{}
 	u.unpin(u.file)
 }
 
 // call sends a compound, and has record note the outcome, even if the caller has gone by then.
-// A turn's work holds t.mu, as does record. call lets go of it while it waits.
-func (u *turn) call(c *wire.Compound, record func(outcome error, abandoned bool)) error {
+// An update's work holds t.mu, as does record. call lets go of it while it waits.
+func (u *update) call(c *wire.Compound, record func(outcome error, abandoned bool)) error {
 	err := func() error {
 		u.file.changed()
 		u.mu.Unlock()
 		defer u.mu.Lock()
-		return u.era.Call(u.ctx, c, func(outcome error) {
+		return u.gen.Call(u.ctx, c, func(outcome error) {
 			u.mu.Lock()
 			defer u.mu.Unlock()
 			record(outcome, true)
@@ -184,7 +184,7 @@ func revoked(status nfs.Status) bool {
 
 // unknown reports whether a call may have run, although its reply went with the session.
 func unknown(err error) bool {
-	return errors.Is(err, session.ErrOutcomeUnknown) || errors.Is(err, session.ErrEraOver)
+	return errors.Is(err, session.ErrOutcomeUnknown) || errors.Is(err, session.ErrRecovering)
 }
 
 // final reports whether repeating a call, perhaps after recovery, would change nothing.

@@ -80,14 +80,14 @@ func (f *File) stateIDLocked(mode nfs.OpenMode) (wire.StateID, error) {
 
 // Do runs a compound that names the stateids of up to two uses. It has build make a new one for each attempt.
 func (t *Table) Do(ctx context.Context, build func(StateIDs) *wire.Compound, uses ...Use) error {
-	doubts := 0
-	return t.session.Run(ctx, func(era *session.Era) error {
+	audits := 0
+	return t.session.Run(ctx, func(gen *session.Generation) error {
 		ids, err := stateIDsFor(uses)
 		if err != nil {
 			return err
 		}
 		c := build(ids)
-		if err = era.Call(ctx, c, nil); err == nil {
+		if err = gen.Call(ctx, c, nil); err == nil {
 			c.Recycle()
 			return nil
 		} else if !refusedState(err) {
@@ -96,8 +96,8 @@ func (t *Table) Do(ctx context.Context, build func(StateIDs) *wire.Compound, use
 		if now, _ := stateIDsFor(uses); now != ids { // As when a delegation has been returned meanwhile.
 			return session.ErrRepeat
 		}
-		if doubts++; doubts <= maxDoubts {
-			return era.Doubt()
+		if audits++; audits <= maxAudits {
+			return gen.RequestAudit()
 		}
 		return err
 	})

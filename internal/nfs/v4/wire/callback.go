@@ -24,7 +24,7 @@ const errTooManyOps nfs.Status = 10070
 // CallbackTarget acts on the operations of a callback. None of its methods may block.
 type CallbackTarget interface {
 	// Admit checks the session and the slot.
-	Admit(turn Turn) nfs.Status
+	Admit(use SlotUse) nfs.Status
 	Recall(delegation StateID, file nfs.Handle)
 	// RecallAny asks for all but keep of the read delegations.
 	RecallAny(keep int)
@@ -60,7 +60,7 @@ func ServeCallback(d *xdr.Decoder, e *xdr.Encoder, target CallbackTarget) error 
 }
 
 func serveOp(d *xdr.Decoder, e *xdr.Encoder, target CallbackTarget, first bool) (status nfs.Status) {
-	var turn Turn
+	var use SlotUse
 	op := Op(d.Uint32())
 	switch {
 	case op < firstCallbackOp || op > lastCallbackOp:
@@ -72,28 +72,28 @@ func serveOp(d *xdr.Decoder, e *xdr.Encoder, target CallbackTarget, first bool) 
 	case !first:
 		status = nfs.ErrSequencePos
 	default:
-		if turn, status = decodeCallSequence(d), nfs.ErrBadXDR; d.Err() == nil {
-			status = target.Admit(turn)
+		if use, status = decodeCallSequence(d), nfs.ErrBadXDR; d.Err() == nil {
+			status = target.Admit(use)
 		}
 	}
 	e.Uint32(uint32(op))
 	e.Uint32(uint32(status))
 	if op == opCallSequence && status == nfs.OK {
-		turn.encode(e)
+		use.encode(e)
 		e.Uint32(0) // The highest slot, and the target for it.
 		e.Uint32(0)
 	}
 	return status
 }
 
-func decodeCallSequence(d *xdr.Decoder) Turn {
-	turn := decodeTurn(d)
+func decodeCallSequence(d *xdr.Decoder) SlotUse {
+	use := decodeSlotUse(d)
 	d.Fixed(2 * xdr.Unit) // The highest slot, and whether to cache the reply.
 	for range d.Length(maxOpaque) {
 		decodeSessionID(d) // The calls of ours that this one may have overtaken.
 		d.Fixed(d.Length(maxOpaque) * 2 * xdr.Unit)
 	}
-	return turn
+	return use
 }
 
 func serveRecall(d *xdr.Decoder, op Op, target CallbackTarget) nfs.Status {

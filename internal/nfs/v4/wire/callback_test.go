@@ -15,8 +15,8 @@ import (
 // recorder admits slot 0, and notes what it is asked.
 type recorder struct{ asked string }
 
-func (r *recorder) Admit(turn Turn) nfs.Status {
-	if turn.Slot != 0 {
+func (r *recorder) Admit(use SlotUse) nfs.Status {
+	if use.Slot != 0 {
 		return nfs.ErrBadSlot
 	}
 	return nfs.OK

@@ -18,27 +18,27 @@ func decodeSessionID(d *xdr.Decoder) (id SessionID) {
 	return id
 }
 
-// Turn is one use of a slot.
-type Turn struct {
+// SlotUse names one request: a session, a slot and a sequence id (RFC 8881 §2.10.6.1).
+type SlotUse struct {
 	Session        SessionID
 	Sequence, Slot uint32
 }
 
-func (t Turn) encode(e *xdr.Encoder) {
+func (t SlotUse) encode(e *xdr.Encoder) {
 	e.Fixed(t.Session[:])
 	e.Uint32(t.Sequence)
 	e.Uint32(t.Slot)
 }
 
-func decodeTurn(d *xdr.Decoder) Turn {
-	return Turn{Session: decodeSessionID(d), Sequence: d.Uint32(), Slot: d.Uint32()}
+func decodeSlotUse(d *xdr.Decoder) SlotUse {
+	return SlotUse{Session: decodeSessionID(d), Sequence: d.Uint32(), Slot: d.Uint32()}
 }
 
 // Sequence fills in the SEQUENCE that New left room for.
-func (c *Compound) Sequence(turn Turn, highestSlot uint32) {
+func (c *Compound) Sequence(use SlotUse, highestSlot uint32) {
 	e := xdr.AppendTo(c.args.Bytes()[:headSize])
 	e.Uint32(uint32(OpSequence))
-	turn.encode(e)
+	use.encode(e)
 	e.Uint32(highestSlot)
 	e.Bool(c.mutates)
 }
@@ -59,7 +59,7 @@ const (
 // SequenceResult is the result of SEQUENCE. Only Status is set unless that is OK.
 type SequenceResult struct {
 	Status nfs.Status
-	Turn
+	SlotUse
 	HighestSlot, TargetSlot uint32
 	Flags                   Flags
 }
@@ -69,7 +69,7 @@ func (h *Head) DecodeSequence(d *xdr.Decoder) SequenceResult {
 	if status := h.next(d, OpSequence); status != nfs.OK {
 		return SequenceResult{Status: status}
 	}
-	return SequenceResult{Turn: decodeTurn(d), HighestSlot: d.Uint32(), TargetSlot: d.Uint32(), Flags: Flags(d.Uint32())}
+	return SequenceResult{SlotUse: decodeSlotUse(d), HighestSlot: d.Uint32(), TargetSlot: d.Uint32(), Flags: Flags(d.Uint32())}
 }
 
 // Server is what all the addresses of one server have in common (RFC 8881 §2.10.5).

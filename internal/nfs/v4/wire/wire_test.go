@@ -78,7 +78,7 @@ func TestArgumentsAgreeWithIndependentTypes(t *testing.T) {
 	c.Create("link", nfs.NewObject{Type: nfs.Symlink, Target: "there"}, nil)
 	c.LockU(StateID{3}, nfs.Range{First: 4, Last: nfs.ToEnd})
 	c.ReadDir(nfs.Position{Cookie: 5, Verifier: 6}, 8192, nil, nil)
-	c.Sequence(Turn{Session: SessionID{9}, Sequence: 10, Slot: 11}, 12)
+	c.Sequence(SlotUse{Session: SessionID{9}, Sequence: 10, Slot: 11}, 12)
 	call := c.Call(2)
 	parts := rpc.Message{Head: call.Args, Payload: call.Payload, Tail: call.Tail}.Parts()
 

@@ -11,12 +11,12 @@ import (
 	"rdmafs/internal/nfs/v4/wire"
 )
 
-// chore is one call that brings the server nearer to what the client needs. If its
+// step is one call that brings the server nearer to what the client needs. If its
 // error is final it leaves the records as though it had worked, so that it is not chosen again.
-type chore func(*turn) error
+type step func(*update) error
 
-// nextChore needs t.mu. It returns nil if the file is tidy.
-func (f *file) nextChore() chore {
+// nextStep needs t.mu. It returns nil if the file needs none.
+func (f *file) nextStep() step {
 	returning := f.delegation != nil && !f.delegation.kept()
 	for _, o := range f.opens {
 		mode := o.unsure
@@ -24,48 +24,48 @@ func (f *file) nextChore() chore {
 			mode |= f.needs(o) &^ o.granted
 		}
 		if mode != 0 {
-			return func(u *turn) error { return u.reopen(o, mode) }
+			return func(u *update) error { return u.reopen(o, mode) }
 		}
 	}
 	if returning {
-		return (*turn).returnDelegation
+		return (*update).sendDelegReturn
 	}
 	for _, h := range f.locks {
 		if len(h.unsure) > 0 {
-			return func(u *turn) error { return u.settleLock(h) }
+			return func(u *update) error { return u.settleLock(h) }
 		}
 		if len(h.held) == 0 && !h.id.IsZero() {
-			return func(u *turn) error { return u.freeLocks(h) }
+			return func(u *update) error { return u.freeLocks(h) }
 		}
 	}
 	for _, o := range f.opens {
 		switch mode := f.needs(o); {
 		case mode == 0 && o.granted != 0:
-			return func(u *turn) error { return u.close(o) }
+			return func(u *update) error { return u.close(o) }
 		case mode != o.granted && o.asked&(1<<mode) != 0:
-			return func(u *turn) error { return u.downgrade(o, mode) }
+			return func(u *update) error { return u.downgrade(o, mode) }
 		}
 	}
 	return nil
 }
 
-// tidy does the file's chores, until one has to be tried again.
-func (u *turn) tidy() error {
+// reconcile takes the steps that the file needs, until one has to be tried again.
+func (u *update) reconcile() error {
 	for {
-		next := u.file.nextChore()
+		next := u.file.nextStep()
 		if next == nil {
 			return nil
 		}
 		if err := next(u); !final(err) {
 			return err
 		} else if err != nil {
-			u.log.Debugf("tidying the state of the file with handle %x: %v", u.file.handle, err)
+			u.log.Debugf("reconciling the state of the file with handle %x: %v", u.file.handle, err)
 		}
 	}
 }
 
 // reopen tells the server of an open that was made under a delegation, or that it has lost.
-func (u *turn) reopen(o *open, mode nfs.OpenMode) error {
+func (u *update) reopen(o *open, mode nfs.OpenMode) error {
 	claim := wire.ClaimHandle
 	if u.file.delegation != nil && mode == nfs.OpenRead {
 		claim = wire.ClaimDelegation
@@ -79,7 +79,7 @@ func (u *turn) reopen(o *open, mode nfs.OpenMode) error {
 	return err
 }
 
-func (u *turn) close(o *open) error {
+func (u *update) close(o *open) error {
 	c := wire.On(wire.OpClose, o.who, u.file.handle)
 	c.Close(o.id)
 	return u.call(c, func(outcome error, _ bool) {
@@ -90,7 +90,7 @@ func (u *turn) close(o *open) error {
 	})
 }
 
-func (u *turn) downgrade(o *open, mode nfs.OpenMode) error {
+func (u *update) downgrade(o *open, mode nfs.OpenMode) error {
 	c := wire.On(wire.OpOpenDowngrade, o.who, u.file.handle)
 	c.OpenDowngrade(o.id, mode)
 	return u.call(c, func(outcome error, _ bool) {
@@ -102,16 +102,16 @@ func (u *turn) downgrade(o *open, mode nfs.OpenMode) error {
 	})
 }
 
-// tidyNow leaves to a janitor whatever it cannot finish.
-func (t *Table) tidyNow(ctx context.Context, handle nfs.Handle) error {
-	err := t.change(ctx, handle, (*turn).tidy)
+// reconcileNow leaves to a background worker whatever it cannot finish.
+func (t *Table) reconcileNow(ctx context.Context, handle nfs.Handle) error {
+	err := t.change(ctx, handle, (*update).reconcile)
 	if err != nil {
-		t.tidyLater(handle)
+		t.reconcileLater(handle)
 	}
 	return err
 }
 
-func (t *Table) tidyLater(handle nfs.Handle) {
+func (t *Table) reconcileLater(handle nfs.Handle) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if f := t.files[handle]; f != nil {
@@ -119,29 +119,29 @@ func (t *Table) tidyLater(handle nfs.Handle) {
 	}
 }
 
-// schedule has a janitor look at a file. It needs t.mu.
+// schedule has a background worker look at a file. It needs t.mu.
 func (t *Table) schedule(f *file) {
 	if f.queued != nil || t.life.Err() != nil {
 		return
 	}
 	f.pins++
-	f.queued = t.untidy.PushBack(f)
-	if t.janitors < parallelism {
-		t.janitors++
-		t.workers.Go(t.sweep)
+	f.queued = t.queue.PushBack(f)
+	if t.reconcilers < parallelism {
+		t.reconcilers++
+		t.workers.Go(t.reconcileQueue)
 	}
 }
 
-// sweep is a janitor, who leaves when there is nothing to do.
-func (t *Table) sweep() {
+// reconcileQueue is one background worker. It ends when the queue is empty.
+func (t *Table) reconcileQueue() {
 	var backoff nfs.Backoff
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for t.untidy.Len() > 0 && t.life.Err() == nil {
-		f := t.untidy.Remove(t.untidy.Front()).(*file)
+	for t.queue.Len() > 0 && t.life.Err() == nil {
+		f := t.queue.Remove(t.queue.Front()).(*file)
 		f.queued = nil
 		t.mu.Unlock()
-		err := t.change(t.life, f.handle, (*turn).tidy)
+		err := t.change(t.life, f.handle, (*update).reconcile)
 		again := session.Interrupted(err) && backoff.Wait(t.life) == nil
 		t.mu.Lock()
 		if again {
@@ -149,7 +149,7 @@ func (t *Table) sweep() {
 		}
 		t.unpin(f)
 	}
-	t.janitors--
+	t.reconcilers--
 }
 
 // each runs work for every file, several at once, and stops at the first error.
@@ -165,7 +165,7 @@ func (t *Table) each(work func(nfs.Handle) error) error {
 	return group.Wait()
 }
 
-// Close stops the janitors, and gives back what no File is using. It leaves half of ctx's time for ending the session.
+// Close stops the background workers, and gives back what no File is using. It leaves half of ctx's time for ending the session.
 func (t *Table) Close(ctx context.Context) {
 	t.mu.Lock()
 	t.end()
@@ -178,5 +178,5 @@ func (t *Table) Close(ctx context.Context) {
 		defer cancel()
 	}
 	// The end of the client takes with it whatever this leaves.
-	_ = t.each(func(handle nfs.Handle) error { return t.change(ctx, handle, (*turn).tidy) })
+	_ = t.each(func(handle nfs.Handle) error { return t.change(ctx, handle, (*update).reconcile) })
 }

@@ -9,8 +9,8 @@ import (
 	"rdmafs/internal/nfs/v4/wire"
 )
 
-// ErrEraOver is the result of a call that did not run because recovery has to come first. Run never returns it.
-var ErrEraOver = errors.New("the session is being recovered")
+// ErrRecovering is the result of a call that did not run because recovery has to come first. Run never returns it.
+var ErrRecovering = errors.New("the session is being recovered")
 
 // ErrRepeat is how an attempt asks Run to repeat it at once.
 var ErrRepeat = errors.New("the attempt is to be repeated")
@@ -31,15 +31,15 @@ const (
 	needAudit
 )
 
-// Era is a stretch of time in which every stateid keeps its meaning.
-type Era struct {
+// Generation is the time between two recoveries, in which every stateid keeps its meaning.
+type Generation struct {
 	session *Session
 	channel *channel
 	client  client
-	// recovering marks the era that recovery has to itself.
+	// recovering marks the generation that recovery has to itself.
 	recovering bool
-	// over is closed when the era takes no more calls, drained when its last attempt has
-	// ended after that, and succeeded when the next era has begun.
+	// over is closed when the generation takes no more calls, drained when its last attempt has
+	// ended after that, and succeeded when the next generation has begun.
 	over, drained, succeeded chan struct{}
 
 	// holds counts the attempts under way. It has the ended bit from just before over is closed, and then only falls.
@@ -48,94 +48,95 @@ type Era struct {
 
 const ended = 1 << 62
 
-func (s *Session) newEra(recovering bool) *Era {
-	return &Era{
+func (s *Session) newGeneration(recovering bool) *Generation {
+	return &Generation{
 		session: s, channel: s.channel.Load(), client: s.client, recovering: recovering,
 		over: make(chan struct{}), drained: make(chan struct{}), succeeded: make(chan struct{}),
 	}
 }
 
 // Client returns the id that owners of state must name.
-func (e *Era) Client() wire.ClientID { return e.client.id }
+func (g *Generation) Client() wire.ClientID { return g.client.id }
 
-// Epoch differs after each time that the server has forgotten the client's state.
-func (e *Era) Epoch() int { return e.client.epoch }
+// Epoch counts the times that the server has forgotten the client's state, as after a restart.
+func (g *Generation) Epoch() int { return g.client.epoch }
 
 // MayReclaim reports whether an earlier epoch's state came from a server of this one's scope (RFC 8881 §8.4.2.1).
-func (e *Era) MayReclaim(epoch int) bool { return epoch >= e.client.firstInScope }
+func (g *Generation) MayReclaim(epoch int) bool { return epoch >= g.client.firstInScope }
 
-// Doubt has the client's state audited, after the server has refused some of it. It returns ErrEraOver.
-func (e *Era) Doubt() error {
-	e.finish(needAudit)
-	return ErrEraOver
+// RequestAudit starts a recovery that checks every stateid with TEST_STATEID, after the server has refused one.
+// It returns ErrRecovering.
+func (g *Generation) RequestAudit() error {
+	g.finish(needAudit)
+	return ErrRecovering
 }
 
-func (e *Era) isOver() bool { return e.holds.Load()&ended != 0 }
+func (g *Generation) isOver() bool { return g.holds.Load()&ended != 0 }
 
-// finish ends the era, and adds to what recovery must do.
-func (e *Era) finish(needs need) {
-	s := e.session
+// finish ends the generation, and adds to what recovery must do.
+func (g *Generation) finish(needs need) {
+	s := g.session
 	s.mu.Lock()
 	s.needs |= needs
-	before := e.holds.Or(ended)
+	before := g.holds.Or(ended)
 	ending := before&ended == 0
 	if ending {
-		close(e.over)
+		close(g.over)
 		if before == 0 {
-			close(e.drained)
+			close(g.drained)
 		}
 	}
 	s.mu.Unlock()
 	if ending {
-		s.holder.Distrust()
+		s.holder.ExpireDelegations()
 	}
 }
 
 // hold keeps recovery from starting until leave, and fails if it is too late for that.
-func (e *Era) hold() bool {
+func (g *Generation) hold() bool {
 	for {
-		if holds := e.holds.Load(); holds&ended != 0 {
+		if holds := g.holds.Load(); holds&ended != 0 {
 			return false
-		} else if e.holds.CompareAndSwap(holds, holds+1) {
+		} else if g.holds.CompareAndSwap(holds, holds+1) {
 			return true
 		}
 	}
 }
 
-func (e *Era) leave() {
-	if e.holds.Add(-1) == ended {
-		close(e.drained)
+func (g *Generation) leave() {
+	if g.holds.Add(-1) == ended {
+		close(g.drained)
 	}
 }
 
-func (s *Session) currentEra() *Era { return s.era.Load() }
+func (s *Session) currentGeneration() *Generation { return s.gen.Load() }
 
 // Run repeats attempt until the server neither asks for a delay nor needs recovery first. It waits only
 // between attempts, so one that lets go of its locks when it fails stands in nobody's way. Runs do not nest.
-func (s *Session) Run(ctx context.Context, attempt func(*Era) error) error {
+func (s *Session) Run(ctx context.Context, attempt func(*Generation) error) error {
 	var backoff nfs.Backoff
 	for recoveries := 0; ; {
-		era := s.currentEra()
-		if !era.hold() {
-			if err := s.Await(ctx, era.succeeded); err != nil {
+		gen := s.currentGeneration()
+		if !gen.hold() {
+			if err := s.Await(ctx, gen.succeeded); err != nil {
 				return err
 			}
 			continue
 		}
-		err := attempt(era)
-		era.leave()
+		err := attempt(gen)
+		gen.leave()
 		switch {
 		case err == nil:
 			return nil
 		case errors.Is(err, ErrRepeat):
 			continue
-		case errors.Is(err, ErrEraOver):
+		case errors.Is(err, ErrRecovering):
 			if recoveries++; recoveries <= quickRepeats {
 				continue
 			}
 			err = s.pause(ctx, &backoff, nil)
 		case Postponed(err):
-			err = s.pause(ctx, &backoff, era.over)
+			err = s.pause(ctx, &backoff, gen.over)
 		default:
 			return err
 		}
@@ -147,5 +148,5 @@ func (s *Session) Run(ctx context.Context, attempt func(*Era) error) error {
 
 // Do runs a compound that depends on no state.
 func (s *Session) Do(ctx context.Context, c *wire.Compound) error {
-	return s.Run(ctx, func(era *Era) error { return era.Call(ctx, c, nil) })
+	return s.Run(ctx, func(gen *Generation) error { return gen.Call(ctx, c, nil) })
 }
