@@ -53,20 +53,20 @@ func (l *lease) renew(sent time.Time) {
 	}
 }
 
-// heed takes in the news from a SEQUENCE that succeeded.
-func (e *Era) heed(flags wire.Flags, sent time.Time) {
-	s := e.session
+// noteSequence renews the lease, and acts on the status flags of a SEQUENCE that succeeded.
+func (g *Generation) noteSequence(flags wire.Flags, sent time.Time) {
+	s := g.session
 	now := time.Now()
 	if !s.lease.holds(now) {
-		s.holder.Distrust()
+		s.holder.ExpireDelegations()
 	}
-	if down := flags&wire.BackChannelDown != 0 || !e.channel.hasBack; down != s.backChannelDown.Load() {
-		s.holder.Distrust()
+	if down := flags&wire.BackChannelDown != 0 || !g.channel.hasBack; down != s.backChannelDown.Load() {
+		s.holder.ExpireDelegations()
 		s.backChannelDown.Store(down)
-		s.wakeKeeper()
+		s.wakeRenewer()
 	}
-	if bad := flags & (wire.StateRevoked | wire.ReclaimNeeded | wire.BackChannelFault); !e.recovering && s.isNews(bad, now) {
-		e.finish(remedy(bad))
+	if bad := flags & (wire.StateRevoked | wire.ReclaimNeeded | wire.BackChannelFault); !g.recovering && s.isNews(bad, now) {
+		g.finish(remedy(bad))
 	}
 	s.lease.renew(sent)
 }
@@ -87,24 +87,28 @@ func remedy(flags wire.Flags) (needs need) {
 // isNews reports whether flags call for recovery. One that recovery could not
 // clear, because it is about state that we never heard of, does so once a lease.
 func (s *Session) isNews(flags wire.Flags, now time.Time) bool {
+	if flags == 0 && s.lastFlags.Load() == 0 {
+		return false
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	news := flags&^s.lastFlags != 0 || flags != 0 && now.Sub(s.flagsHeeded) > renewalsPerLease*s.lease.period()
-	if s.lastFlags = flags; news {
-		s.flagsHeeded = now
+	last := wire.Flags(s.lastFlags.Swap(uint32(flags)))
+	news := flags&^last != 0 || flags != 0 && now.Sub(s.flagsActedOn) > renewalsPerLease*s.lease.period()
+	if news {
+		s.flagsActedOn = now
 	}
 	return news
 }
 
-func (s *Session) wakeKeeper() {
+func (s *Session) wakeRenewer() {
 	select {
 	case s.wake <- struct{}{}:
 	default:
 	}
 }
 
-// keepLease renews the lease when no other call has, and looks after the back channel.
-func (s *Session) keepLease() {
+// renewLease renews the lease when no other call has, and looks after the back channel.
+func (s *Session) renewLease() {
 	var backoff nfs.Backoff
 	var lastRepair time.Time
 	for s.life.Err() == nil {

@@ -30,7 +30,7 @@ type flavors struct {
 	// wrapped says that some calls use krb5i or krb5p.
 	wrapped atomic.Bool
 
-	mu       sync.Mutex
+	mu       sync.RWMutex
 	byHandle map[nfs.Handle]rpc.Authenticator
 	// strongest is tried on an unknown handle, so that nothing is sent with less protection than its export asks for.
 	strongest rpc.Authenticator
@@ -41,8 +41,8 @@ func (f *flavors) authFor(c *wire.Compound) rpc.Authenticator {
 	if c.Auth != nil || !f.mixed.Load() || c.Subject() == "" {
 		return c.Auth
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	f.mu.RLock()
+	defer f.mu.RUnlock()
 	if auth, known := f.byHandle[c.Subject()]; known {
 		return auth
 	}
@@ -78,23 +78,23 @@ func (s *Session) Choose(ctx context.Context, offered []rpc.Flavor) (rpc.Authent
 	f.mu.Unlock()
 	f.mixed.Store(true)
 	if auth.Flavor().Wraps() && !f.wrapped.Swap(true) {
-		s.currentEra().finish(needSession) // The wrapping needs larger slots.
+		s.currentGeneration().finish(needSession) // The wrapping needs larger slots.
 	}
 	return auth, nil
 }
 
 // renegotiate finds the flavor for a handle, after a compound on it was refused.
-func (e *Era) renegotiate(ctx context.Context, handle nfs.Handle, refused rpc.Authenticator) (rpc.Authenticator, error) {
-	s := e.session
+func (g *Generation) renegotiate(ctx context.Context, handle nfs.Handle, refused rpc.Authenticator) (rpc.Authenticator, error) {
+	s := g.session
 	if refused == nil {
 		refused = s.config.Security.Own
 	}
 	var offered []rpc.Flavor
 	ask := wire.On(wire.OpSecInfo, nil, handle)
 	ask.SecInfo("", &offered)
-	err := e.callAs(ctx, refused, ask, nil)
+	err := g.callAs(ctx, refused, ask, nil)
 	if errors.Is(err, nfs.ErrWrongSec) {
-		err = e.callAs(ctx, nil, ask, nil)
+		err = g.callAs(ctx, nil, ask, nil)
 	}
 	if Interrupted(err) {
 		return nil, err
