@@ -124,6 +124,9 @@ func (c *content) name() string { return cmp.Or(c.node.path(), "(a file without 
 func (c *content) noteLoss(err error, first bool) {
 	if first && c.fs.life.Err() == nil {
 		c.fs.log.Errorf("data written to %q did not reach the server: %v", c.name(), err)
+		if tell := c.fs.tellLoss.Load(); tell != nil {
+			(*tell)(c.name(), err)
+		}
 	}
 	c.node.markForRevalidation()
 	c.node.invalidateData()

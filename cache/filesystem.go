@@ -62,6 +62,7 @@ type filesystem struct {
 	siblings siblings
 	open     shard.Map[*content, *content]
 	lost     lostFiles
+	tellLoss atomic.Pointer[func(path string, err error)]
 
 	kernel  pagecache.Kernel
 	memory  *budget.Budget
@@ -103,6 +104,9 @@ func (fs *filesystem) Claim() error {
 
 // Attach implements vfs.FS.
 func (fs *filesystem) Attach(kernel vfs.Kernel) { fs.kernel.Attach(kernel) }
+
+// OnLoss implements vfs.FS.
+func (fs *filesystem) OnLoss(tell func(path string, err error)) { fs.tellLoss.Store(&tell) }
 
 // Reconfigure implements vfs.FS.
 func (fs *filesystem) Reconfigure(settings options.Cache) {

@@ -13,6 +13,7 @@ import (
 
 	"rdmafs/internal/daemon/mounts"
 	"rdmafs/internal/stats/busy"
+	"rdmafs/internal/sys/process"
 	"rdmafs/internal/sys/shard"
 	"rdmafs/internal/vfs"
 )
@@ -59,7 +60,7 @@ func newFilesystem(fs vfs.Volume) *filesystem {
 		f.callers = &callers{}
 	}
 	f.busy = busy.New(func(node uint64) string { return fs.Path(vfs.NodeID(node)) })
-	f.waiters.stopping = &f.stopping
+	f.waiters.stopping, f.waiters.beingKilled = &f.stopping, process.BeingKilled
 	f.life, f.end = context.WithCancel(context.Background())
 	return f
 }

@@ -6,6 +6,7 @@ type opcode uint32
 const (
 	opLookup        opcode = 1
 	opForget        opcode = 2
+	opGetAttr       opcode = 3
 	opSetAttr       opcode = 4
 	opSymlink       opcode = 6
 	opMknod         opcode = 8

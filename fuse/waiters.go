@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"rdmafs/internal/sys/process"
 	"rdmafs/internal/vfs"
 )
 
@@ -26,7 +25,8 @@ const (
 // is looked at when that comes, and once when its request has waited for a period. Beyond that one goroutine goes round
 // a fixed number in each period, with those first whose INTERRUPT is spent, so that many cost no more than a few.
 type waiters struct {
-	shards [waiterShards]waiterShard
+	shards      [waiterShards]waiterShard
+	beingKilled func(tid int) bool
 	// stopping ends every request. watching says that the goroutine runs, and period counts its rounds.
 	stopping *atomic.Bool
 	watching atomic.Bool
@@ -152,7 +152,7 @@ func (w *waiters) interrupt(unique uint64) {
 }
 
 func (w *waiters) lookAt(r *request) {
-	if r.caller.Pid != 0 && process.BeingKilled(int(r.caller.Pid)) {
+	if r.caller.Pid != 0 && w.beingKilled(int(r.caller.Pid)) {
 		w.shardOf(r.unique).with(r.cancelLocked)
 	}
 }

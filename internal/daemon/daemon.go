@@ -191,6 +191,9 @@ func (d *Daemon) Report() *stats.Report {
 	return report
 }
 
+// OnLoss is that of vfs.FS.
+func (d *Daemon) OnLoss(tell func(path string, err error)) { d.fs.OnLoss(tell) }
+
 // Flush implements control.Daemon.
 func (d *Daemon) Flush() <-chan struct{} {
 	done := make(chan struct{})

@@ -12,3 +12,8 @@ func (s Sealed[T]) open() T { return s.value }
 
 // Open returns the value of a Sealed, or of a type that embeds one.
 func Open[T any](holder interface{ open() T }) T { return holder.open() }
+
+func (s *Sealed[T]) replace(value T) { s.value = value }
+
+// Replace sets the value of a type that embeds a Sealed.
+func Replace[T any](holder interface{ replace(T) }, value T) { holder.replace(value) }

@@ -85,11 +85,12 @@ func Serve(config daemon.Config, start func(context.Context) (*daemon.Daemon, er
 		dir: config.Dir, terms: newRequest(Config{Source: config.Source, Options: config.Options}),
 		mounted: make(chan struct{}), finished: make(chan struct{}), keepers: map[*keeperLink]bool{}, end: end,
 	}
-	config.Log.AddHook(&h.losses)
 	go h.testify(caught)
 	h.guests.Go(func() { h.accept(listener.(*net.UnixListener)) })
 
-	h.daemon, h.refusal = start(ctx)
+	if h.daemon, h.refusal = start(ctx); h.refusal == nil {
+		h.daemon.OnLoss(h.losses.add)
+	}
 	letGo()
 	close(h.mounted)
 	if h.refusal == nil {

@@ -2,12 +2,9 @@ package job
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/sirupsen/logrus"
 
 	"rdmafs/cache"
 )
@@ -15,7 +12,7 @@ import (
 // maxLosses bounds the files that are remembered by name.
 const maxLosses = 1000
 
-// losses learns from the log which files have lost data. The cache's Close leaves out those whose
+// losses records which files have lost data. The cache's Close leaves out those whose
 // programs were told, but a shell ignores a failed close, and a shared mount outlasts most of its runs.
 type losses struct {
 	mu    sync.Mutex
@@ -24,20 +21,11 @@ type losses struct {
 	latest []string
 }
 
-var lossLine = regexp.MustCompile(`(?s)^data written to (".*") did not reach the server: (.*)$`)
-
-// Levels implements logrus.Hook.
-func (*losses) Levels() []logrus.Level { return []logrus.Level{logrus.ErrorLevel} }
-
-// Fire implements logrus.Hook.
-func (l *losses) Fire(entry *logrus.Entry) error {
-	if found := lossLine.FindStringSubmatch(entry.Message); found != nil {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.count++
-		l.latest = append(l.latest[max(0, len(l.latest)+1-maxLosses):], fmt.Sprintf("%s (%s)", found[1], found[2]))
-	}
-	return nil
+func (l *losses) add(path string, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.count++
+	l.latest = append(l.latest[max(0, len(l.latest)+1-maxLosses):], fmt.Sprintf("%q (%v)", path, err))
 }
 
 func (l *losses) mark() int {

@@ -31,6 +31,8 @@ type FS interface {
 	Reconfigure(options.Cache)
 	// Path returns a node's path from the top of the mount, or nothing if it has no name or has been forgotten.
 	Path(NodeID) string
+	// OnLoss sets who is told of each open file's first failed write, whether or not a program learns of it.
+	OnLoss(tell func(path string, err error))
 	Counters() *stats.Cache
 	// TransferSize is the size of write that suits the server best.
 	TransferSize() int

@@ -13,8 +13,6 @@ import (
 // runChecks runs the scripts of test/checks that hold no timings, on two mounts of Ganesha, which has no extended attributes.
 func runChecks(t *testing.T, export rig.Export, version string) {
 	rig.NeedPrograms(t, "/usr/bin/python3", "git", "gcc")
-	// On ext4, Ganesha 4.3 now and then answers SERVERFAULT for a file that is being replaced.
-	export.Source += "/memory"
 	export = export.With("allow_other,vers=" + version)
 	args := []string{export.Mount(t).Dir, export.Mount(t).Dir, "-extended_attributes"}
 	if version != "4.2" {

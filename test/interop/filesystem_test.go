@@ -56,6 +56,7 @@ func TestInteropFilesystemOnLinux(t *testing.T) {
 
 func TestInteropFilesystemOnGanesha(t *testing.T) {
 	export, _ := ganesha(t)
+	export.Source += "/memory" // On ext4, Ganesha 4.3 now and then answers SERVERFAULT for a file that is being replaced.
 	for _, version := range []string{"3", "4.1", "4.2"} {
 		// Debian's Ganesha has no extended attributes on a plain filesystem.
 		t.Run(version, func(t *testing.T) { fscases.Run(t, export.With("vers="+version), features(version)&^fscases.Xattrs) })
