@@ -69,6 +69,8 @@ func answer3(e *xdr.Encoder, d *xdr.Decoder, procedure uint32) (data int) {
 		words(e, 0, 0, 1)
 		v3.EncodeAttr(e, &attr)
 		words(e, count, 0, 0, 0)
+	case v3.Commit.Number:
+		words(e, 0, 0, 0, 0, 0)
 	default:
 		words(e, uint32(nfs.ErrNotSupported), 0, 0)
 	}

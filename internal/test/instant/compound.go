@@ -39,6 +39,9 @@ func answer4(e *xdr.Encoder, d *xdr.Decoder) (data int) {
 			if len(d.Rest()) > int(count) { // Transport leaves the data out.
 				d.Fixed(int(count))
 			}
+		case wire.OpCommit:
+			d.Fixed(3 * xdr.Unit)
+			words(e, 0, 0)
 		case wire.OpGetAttr:
 			var wanted wire.Bitmap
 			for i := range d.Length(len(wanted)) {
