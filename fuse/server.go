@@ -34,9 +34,10 @@ const (
 // Server serves one mount.
 type Server struct {
 	sealed
-	mount mounts.Mount
-	raw   *filesystem
-	done  chan struct{}
+	mount  mounts.Mount
+	raw    *filesystem
+	device int
+	done   chan struct{}
 	// stays keeps Unmount from taking the mount out of the tree.
 	stays atomic.Bool
 }
@@ -76,13 +77,14 @@ func Mount(fs *cache.FS, dir string) (*Server, error) {
 		return nil, fmt.Errorf("starting FUSE on %s: %w", dir, err)
 	}
 	unmapped := !userns.Users().Complete()
-	apart(s.raw.kernel.device, func() { s.warmUp(unmapped) })
+	apart(s.device, func() { s.warmUp(unmapped) })
 	s.tune(s.mount)
 	return s, nil
 }
 
 // serve takes over the device, and answers the kernel's greeting before it returns.
 func (s *Server) serve(fd int) error {
+	s.device = fd
 	device, err := newDevice(fd, s.newDispatcher(fd), s.raw.backlog)
 	if err != nil {
 		_ = unix.Close(fd)
@@ -157,7 +159,7 @@ func (s *Server) warmUp(unmappedIDs bool) {
 
 func (s *Server) tune(mount mounts.Mount) {
 	if s.raw.fs.Settings.AllowOther {
-		apart(s.raw.kernel.device, func() { s.raw.probeRefusals(mount) })
+		apart(s.device, func() { s.raw.probeRefusals(mount) })
 	}
 	// Only real root may raise the kernel's readahead from 128 KiB.
 	_ = os.WriteFile("/sys/class/bdi/"+mount.Device+"/read_ahead_kb", fmt.Append(nil, maxRequest>>10), 0)
