@@ -74,7 +74,7 @@ func KillDuringChanges(t *testing.T, export rig.Export, port string, features Fe
 			time.Sleep(100 * time.Millisecond) // A call that is going to overtake has its chance.
 			release()
 			rig.Must(t, cmp.Or(<-done, file.Close()))
-			rig.Eventually(t, "the hidden names are gone", func() bool { return rig.Shell(t, other.Path(dir), "find -name '.nfs*'") == "" })
+			rig.Eventually(t, "the silly names are gone", func() bool { return rig.Shell(t, other.Path(dir), "find -name '.nfs*'") == "" })
 			shown := rig.Shell(t, other.Path(dir), `printf '%s %s %s' $(cat f) $(stat -c %a f) $(find f -mtime -1000 -printf new)`)
 			rig.Want(t, "the file", shown, c.want)
 		})

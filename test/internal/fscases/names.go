@@ -135,7 +135,7 @@ var nameCases = []testCase{
 			p.must(file.Close())
 		}
 		rig.WantFile(p, p.a("f"), "new")
-		rig.Eventually(p, "the hidden files are gone", func() bool { return slices.Equal(p.list(p.b("")), []string{"f"}) })
+		rig.Eventually(p, "the silly-renamed files are gone", func() bool { return slices.Equal(p.list(p.b("")), []string{"f"}) })
 	}},
 	{"a tree that holds an open file can be removed", 0, func(p pair) {
 		p.must(os.MkdirAll(p.a("build/lib"), 0o755))
@@ -146,7 +146,7 @@ var nameCases = []testCase{
 		p.must(err)
 		rig.WantBytes(p, got, "code")
 		p.must(file.Close())
-		rig.Eventually(p, "the hidden file is gone", func() bool { return len(p.list(p.b(""))) == 0 })
+		rig.Eventually(p, "the silly-renamed file is gone", func() bool { return len(p.list(p.b(""))) == 0 })
 	}},
 	{"statfs reports the server's space", 0, func(p pair) {
 		var space syscall.Statfs_t

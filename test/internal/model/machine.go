@@ -16,8 +16,8 @@ import (
 const (
 	// serverTick is longer than a tick of the server's clock, within which version 3 cannot tell changes apart.
 	serverTick = 20 * time.Millisecond
-	// hiddenLimit is far longer than the removal of a hidden file should take.
-	hiddenLimit = time.Minute
+	// sillyLimit is far longer than the removal of a silly-renamed file should take.
+	sillyLimit = time.Minute
 )
 
 // Few names make operations meet, and sizes near the edges of pages and transfers find the mistakes.
@@ -61,13 +61,13 @@ func outcome(result string, err error) string {
 func (m *machine) changeMount(t *rapid.T) {
 	m.compare(t, "close all", (*tree).closeAll)
 	m.turn = 1 - m.turn
-	for deadline := time.Now().Add(hiddenLimit); ; {
+	for deadline := time.Now().Add(sillyLimit); ; {
 		time.Sleep(serverTick)
 		if !m.mounts[m.turn].hasHiddenFiles() {
 			break
 		}
 		if time.Now().After(deadline) {
-			t.Fatal("a hidden file outlives its last close")
+			t.Fatal("a silly-renamed file outlives its last close")
 		}
 	}
 	time.Sleep(serverTick)

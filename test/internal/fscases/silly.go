@@ -12,8 +12,8 @@ import (
 	"rdmafs/internal/test/rig"
 )
 
-var hiddenCases = []testCase{
-	{"a directory can be removed as its hidden file goes", 0, func(p pair) {
+var sillyCases = []testCase{
+	{"a directory can be removed as its silly-renamed file goes", 0, func(p pair) {
 		for range 5 {
 			p.must(os.Mkdir(p.a("dir"), 0o755))
 			file := rig.Open(p, p.a("dir/f"), os.O_RDWR|os.O_CREATE)
@@ -30,7 +30,7 @@ var hiddenCases = []testCase{
 		rig.Want(p, "the link count while it is open", p.stat(p.a("f")).Nlink, 1)
 		p.must(file.Close())
 		rig.Want(p, "the link count as it closes", p.stat(p.a("f")).Nlink, 1)
-		rig.Eventually(p, "the hidden name is gone", func() bool { return slices.Equal(p.list(p.b("")), []string{"f"}) })
+		rig.Eventually(p, "the silly name is gone", func() bool { return slices.Equal(p.list(p.b("")), []string{"f"}) })
 		rig.Want(p, "the link count afterwards", p.stat(p.a("f")).Nlink, 1)
 		rig.WantFile(p, p.b("f"), "data")
 	}},
