@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 
 	"rdmafs/internal/daemon/control"
@@ -67,7 +68,7 @@ func (u *unmounter) recentUsers() (names []string) {
 	if err != nil {
 		return nil
 	}
-	ours := process.Ancestors()
+	ours := append(process.Ancestors(), os.Getpid()) // A shell may have become this command.
 	for _, user := range report.Busiest.Processes {
 		// The name tells it from a later process with the same ID.
 		if process.Running(user.PID) && process.Name(user.PID) == user.Label() && !slices.Contains(ours, user.PID) {
