@@ -71,7 +71,7 @@ func (c *client) setAttr(ctx context.Context, who *nfs.Identity, object nfs.Hand
 	if change.Size != nil {
 		use = state.Use{File: through, Mode: nfs.OpenWrite}
 	}
-	build := func(ids state.StateIDs) *wire.Compound {
+	build := func(ids state.IDs) *wire.Compound {
 		compound := wire.On(wire.OpSetAttr, who, object)
 		compound.SetAttr(ids[0], wire.Set(change, c.owners))
 		c.thenGetAttr(compound, &attrs)

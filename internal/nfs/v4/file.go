@@ -39,7 +39,7 @@ func (c *client) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle,
 
 // use runs one operation under the file's stateid for mode.
 func (f *file) use(ctx context.Context, op wire.Op, mode nfs.OpenMode, add func(*wire.Compound, wire.StateID)) error {
-	return f.client.state.Do(ctx, func(ids state.StateIDs) *wire.Compound {
+	return f.client.state.Do(ctx, func(ids state.IDs) *wire.Compound {
 		compound := wire.On(op, f.Who(), f.Handle())
 		add(compound, ids[0])
 		return compound
@@ -137,7 +137,7 @@ func (f *file) CopyFrom(ctx context.Context, source nfs.File, sourceOffset, offs
 	var committed nfs.Verifier
 	var attrs wire.Attrs
 	uses := []state.Use{{File: from.File, Mode: nfs.OpenRead}, {File: f.File, Mode: nfs.OpenWrite}}
-	build := func(ids state.StateIDs) *wire.Compound {
+	build := func(ids state.IDs) *wire.Compound {
 		compound := wire.On(wire.OpCopy, f.Who(), from.Handle())
 		compound.SaveFH()
 		compound.PutFH(f.Handle())

@@ -21,10 +21,10 @@ type Use struct {
 	Mode nfs.OpenMode
 }
 
-// StateIDs has the stateid for each Use of a compound.
-type StateIDs [2]wire.StateID
+// IDs has the stateid for each Use of a compound.
+type IDs [2]wire.StateID
 
-func stateIDsFor(uses []Use) (ids StateIDs, err error) {
+func stateIDsFor(uses []Use) (ids IDs, err error) {
 	for i, use := range uses {
 		if use.File != nil {
 			choice := use.File.choice(use.Mode)
@@ -79,7 +79,7 @@ func (f *File) stateIDLocked(mode nfs.OpenMode) (wire.StateID, error) {
 }
 
 // Do runs a compound that names the stateids of up to two uses. It has build make a new one for each attempt.
-func (t *Table) Do(ctx context.Context, build func(StateIDs) *wire.Compound, uses ...Use) error {
+func (t *Table) Do(ctx context.Context, build func(IDs) *wire.Compound, uses ...Use) error {
 	audits := 0
 	return t.session.Run(ctx, func(gen *session.Generation) error {
 		ids, err := stateIDsFor(uses)
