@@ -51,7 +51,7 @@ func TestTheLastReferenceFrees(t *testing.T) {
 }
 
 func TestKeptDataWaitsAtTheLimitAndCallsDoNot(t *testing.T) {
-	defer func(real func() int64) { share = real }(share)
+	defer func(before func() int64) { share = before }(share)
 	share = func() int64 { return 0 }
 	synctest.Test(t, func(t *testing.T) {
 		var held []Span
