@@ -97,6 +97,9 @@ func (p *plan) takeTurn(ctx context.Context, w workload, m mode) (s sample, err 
 	if _, err := os.Stat(t.client); err != nil {
 		return s, fmt.Errorf("%s must be the same directory as %s: %w", m.dir, p.server, err)
 	}
+	if err := warmMemory(w, t.amount); err != nil {
+		return s, err
+	}
 	daemon := findDaemon(m.dir)
 	before, beforeErr := daemon.cpu()
 	output, s, err := timeCommand(ctx, t.client, command)
