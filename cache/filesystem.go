@@ -27,8 +27,7 @@ import (
 	"rdmafs/cache/internal/budget"
 	"rdmafs/cache/internal/filelock"
 	"rdmafs/cache/internal/pagecache"
-	"rdmafs/cache/internal/readahead"
-	"rdmafs/cache/internal/writeback"
+	"rdmafs/cache/internal/transfer"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/order"
 	"rdmafs/internal/options"
@@ -66,8 +65,8 @@ type filesystem struct {
 
 	kernel  pagecache.Kernel
 	memory  *budget.Budget
-	writing writeback.Config
-	reading readahead.Config
+	writing transfer.Config
+	reading transfer.Config
 	locking filelock.Config
 }
 
@@ -77,8 +76,8 @@ func newFS(ops nfs.Ops, settings options.Cache, log *logrus.Logger) *filesystem 
 	fs.life, fs.abandon = context.WithCancel(context.Background())
 	fs.ops = order.New(fs.life, ops)
 	fs.memory = budget.New(settings.Size, &fs.counters.MemoryBytes, fs.hurry, log)
-	fs.writing = writeback.Config{BlockSize: uint64(fs.limits.MaxWrite), Memory: fs.memory, Counters: fs.counters, Life: fs.life, Workers: &fs.workers}
-	fs.reading = readahead.Config{BlockSize: uint64(fs.limits.MaxRead), Memory: fs.memory, Counters: fs.counters, Life: fs.life, Workers: &fs.workers}
+	fs.writing = transfer.Config{BlockSize: uint64(fs.limits.MaxWrite), Memory: fs.memory, Counters: fs.counters, Life: fs.life, Workers: &fs.workers}
+	fs.reading = transfer.Config{BlockSize: uint64(fs.limits.MaxRead), Memory: fs.memory, Counters: fs.counters, Life: fs.life, Workers: &fs.workers}
 	fs.locking = filelock.Config{Log: log, Life: fs.life, Workers: &fs.workers}
 	fs.nodes.kept = keptNodes()
 	fs.intern(ops.Root(), fs.clock.stamp()).references.Store(pinnedForGood)

@@ -168,7 +168,7 @@ func (s *siblings) start(ctx context.Context, who *nfs.Identity, e *sibling, siz
 		return true
 	}
 	var remote nfs.File
-	e.block = n.fs.reading.Fetch(0, size, func(into buf.Span) (filled int) {
+	e.block = readahead.Fetch(&n.fs.reading, 0, size, func(into buf.Span) (filled int) {
 		remote, filled = n.readWhole(ctx, who, into)
 		return filled
 	}, func() {

@@ -12,13 +12,11 @@ import (
 	"context"
 	"slices"
 	"sort"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"rdmafs/cache/internal/budget"
+	"rdmafs/cache/internal/transfer"
 	"rdmafs/internal/buf"
-	"rdmafs/internal/stats"
 	"rdmafs/internal/sys/invariant"
 	"rdmafs/internal/sys/wait"
 	"rdmafs/internal/vfs"
@@ -42,16 +40,6 @@ type File interface {
 	Drop()
 }
 
-// Config is what the readers of one mount share.
-type Config struct {
-	BlockSize uint64
-	Memory    *budget.Budget
-	Counters  *stats.Cache
-	// Life bounds the calls, and Workers counts them.
-	Life    context.Context
-	Workers *sync.WaitGroup
-}
-
 // Block is data that has been read ahead, or is being.
 type Block struct {
 	offset uint64
@@ -64,7 +52,7 @@ type Block struct {
 }
 
 // Fetch starts fill on a new block, or returns nil if there is no memory to spare. finally runs once the block is ready.
-func (c *Config) Fetch(offset uint64, length int, fill func(into buf.Span) int, finally func()) *Block {
+func Fetch(c *transfer.Config, offset uint64, length int, fill func(into buf.Span) int, finally func()) *Block {
 	data, ok := c.Memory.ForReadingAhead(length)
 	if !ok {
 		return nil
@@ -89,7 +77,7 @@ func (b *Block) end() uint64 { return b.offset + uint64(b.data.Len()) }
 
 // Reader is what has been read ahead of one file.
 type Reader struct {
-	config *Config
+	config *transfer.Config
 	// invalid says that the blocks are to be dropped before their next use.
 	invalid atomic.Bool
 
@@ -104,7 +92,7 @@ type Reader struct {
 }
 
 // New returns a reader that holds nothing.
-func New(config *Config) *Reader {
+func New(config *transfer.Config) *Reader {
 	r := &Reader{config: config}
 	r.mu.Guards = r
 	return r

@@ -81,7 +81,7 @@ func (r *Reader) fetchAheadLocked(through File, s *stream, request, size uint64)
 func (r *Reader) fetchLocked(through File, s *stream, length int) bool {
 	offset := s.fetched
 	through.Hold()
-	b := r.config.Fetch(offset, length, func(into buf.Span) int {
+	b := Fetch(r.config, offset, length, func(into buf.Span) int {
 		n, _ := through.Fill(r.config.Life, offset, into)
 		return n
 	}, through.Drop)

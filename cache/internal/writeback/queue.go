@@ -10,14 +10,12 @@ package writeback
 import (
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"rdmafs/cache/internal/budget"
+	"rdmafs/cache/internal/transfer"
 	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
-	"rdmafs/internal/stats"
 	"rdmafs/internal/sys/invariant"
 	"rdmafs/internal/sys/wait"
 )
@@ -35,16 +33,6 @@ type File interface {
 	Drop()
 }
 
-// Config is what the queues of one mount share.
-type Config struct {
-	BlockSize uint64
-	Memory    *budget.Budget
-	Counters  *stats.Cache
-	// Life bounds the calls, and Workers counts them.
-	Life    context.Context
-	Workers *sync.WaitGroup
-}
-
 // Stage is how far written data has come.
 type Stage uint8
 
@@ -59,7 +47,7 @@ const (
 
 // Queue is one file's data on its way to the server.
 type Queue struct {
-	config *Config
+	config *transfer.Config
 	// lost is told of each loss, under mu.
 	lost func(err error, first bool)
 	// end is where the last extent ends, or 0. It is written under mu.
@@ -85,7 +73,7 @@ type Queue struct {
 }
 
 // New returns an empty queue.
-func New(config *Config, lost func(err error, first bool)) *Queue {
+func New(config *transfer.Config, lost func(err error, first bool)) *Queue {
 	q := &Queue{config: config, lost: lost}
 	q.mu.Guards = q
 	return q

@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"rdmafs/cache/internal/budget"
+	"rdmafs/cache/internal/transfer"
 	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/stats"
@@ -65,7 +66,7 @@ func newQueue() *Queue {
 	counters := &stats.Cache{}
 	var q *Queue
 	memory := budget.New(4<<20, &counters.MemoryBytes, func() { q.Hurry() }, logrus.New())
-	q = New(&Config{BlockSize: blockSize, Memory: memory, Counters: counters, Life: context.Background(), Workers: &sync.WaitGroup{}}, func(error, bool) {})
+	q = New(&transfer.Config{BlockSize: blockSize, Memory: memory, Counters: counters, Life: context.Background(), Workers: &sync.WaitGroup{}}, func(error, bool) {})
 	return q
 }
 
