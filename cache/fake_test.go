@@ -39,8 +39,8 @@ type fakeServer struct {
 	// short makes it move only part of what is asked. refuse is the error of each WRITE.
 	short  bool
 	refuse error
-	// removed says that "f" has no name left, though its handle still works.
-	removed bool
+	// removed says that "f" has no name left, though its handle still works. oldLinks keeps that out of its link count.
+	removed, oldLinks bool
 	// pages answers listings.
 	pages func(nfs.Position) (nfs.Page, error)
 }
@@ -132,7 +132,7 @@ func (s *fakeServer) attr(object nfs.Handle) *nfs.Attr {
 		return &nfs.Attr{Type: nfs.Directory, FileID: 1, Change: s.dirChange}
 	}
 	links := uint32(1)
-	if s.removed {
+	if s.removed && !s.oldLinks {
 		links = 0
 	}
 	return &nfs.Attr{Type: nfs.Regular, FileID: 2, Links: links, Size: uint64(len(s.data)), Used: uint64(len(s.data)), Change: s.change}
@@ -181,6 +181,15 @@ func (s *fakeServer) Remove(context.Context, *nfs.Identity, nfs.Name, bool) (upd
 		update.After = s.attr("root")
 	})
 	return update, nil
+}
+
+// Link and Rename leave "f" as it is. Only Remove takes its name.
+func (s *fakeServer) Link(context.Context, *nfs.Identity, nfs.Handle, nfs.Name) (nfs.Update, error) {
+	return nfs.Update{}, nil
+}
+
+func (s *fakeServer) Rename(context.Context, *nfs.Identity, nfs.Name, nfs.Name) (from, to nfs.Update, _ error) {
+	return from, to, nil
 }
 
 func (s *fakeServer) ReadDir(_ context.Context, _ *nfs.Identity, _ nfs.Handle, position nfs.Position) (page nfs.Page, err error) {

@@ -150,9 +150,10 @@ func (l link) bindFound(b binding, sent moment, lease time.Duration) (granted ti
 func (n *node) confirmNames(ctx context.Context, who *nfs.Identity) error {
 	var unlinked, maybeRenamed bool
 	n.with(func() {
-		// Linux's server answers for a removed file until it has closed it, which may be before
-		// the first READ. A count of 0 is no proof, though: a server may give that for any file.
-		unlinked = n.kind == nfs.Regular && n.attr.Links == 0
+		// A server may answer for a removed file until the first READ: Linux's with a link count of 0, and
+		// Ganesha with the count that it has cached. A count of 0 is no proof, though: a server may give that for any file.
+		removed := n.removedHere && (n.content == nil || n.content.silly == nil)
+		unlinked = n.kind == nfs.Regular && (n.attr.Links == 0 || removed)
 		maybeRenamed, n.maybeRenamed = n.maybeRenamed, false
 	})
 	if !unlinked && !maybeRenamed {
@@ -173,6 +174,9 @@ func (n *node) confirmNames(ctx context.Context, who *nfs.Identity) error {
 			n.with(func() { n.maybeRenamed = true })
 			return err
 		}
+	}
+	if unlinked {
+		n.noteName()
 	}
 	return nil
 }

@@ -87,6 +87,7 @@ func (fs *filesystem) Link(ctx context.Context, who *nfs.Identity, id vfs.NodeID
 	if err != nil {
 		return vfs.Entry{}, err
 	}
+	n.noteName()
 	n.attributesAfterChange(ctx, who, 0)
 	n.announceGrowth(ctx)
 	n.references.Add(1)
@@ -143,9 +144,12 @@ func (l link) remove(ctx context.Context, who *nfs.Identity, isDirectory bool) e
 // noteRemoval takes nil, for a name that was not known.
 func (n *node) noteRemoval() {
 	if n != nil {
-		n.with(func() { n.removedHere = n.dir != nil || n.attr.Links <= 1 })
+		n.with(func() { n.removedHere = n.removedHere || n.dir != nil || n.attr.Links <= 1 })
 	}
 }
+
+// noteName says that the server has a name for n after all.
+func (n *node) noteName() { n.with(func() { n.removedHere = false }) }
 
 // notEmpty settles on one of the two errors that POSIX allows for a directory that is in the way.
 func notEmpty(err error) error {

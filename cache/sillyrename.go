@@ -59,6 +59,7 @@ func (fs *filesystem) CreateUnnamed(ctx context.Context, who *nfs.Identity, dir 
 		return vfs.Entry{}, nil, err
 	}
 	f.(*file).setSillyName(&sillyName{link: l, who: who}) // Nothing else knows of the file yet.
+	f.(*file).node.noteRemoval()
 	entry.Links, entry.NameFresh = 0, 0
 	return entry, f, nil
 }
@@ -115,12 +116,14 @@ func (n *node) claimForSillyRename(ctx context.Context) (*content, error) {
 // sillyRename gives the file at l a silly name. The caller holds c.renaming.
 func (c *content) sillyRename(ctx context.Context, who *nfs.Identity, l link, how fate) error {
 	name := &sillyName{link: link{l.parent, newSillyName()}, who: who}
+	c.node.noteRemoval() // The silly name is about to blur its link count.
 	if name.moved = how == moveName || l.protects(who, c.node); !name.moved {
 		_, err := name.linkTo(ctx, who, c.node)
 		name.moved = err != nil
 	}
 	if name.moved {
 		if err := l.renameTo(ctx, who, name.link); err != nil {
+			c.node.noteName()
 			return err
 		}
 	}
@@ -161,6 +164,7 @@ func (c *content) setSillyName(name *sillyName) {
 // undoSillyRename follows a rename onto original that has failed. The caller holds c.renaming.
 func (c *content) undoSillyRename(ctx context.Context, original link) {
 	defer c.setSillyName(nil)
+	c.node.noteName()
 	if name := c.silly; name.moved {
 		name.reportLeftover(name.renameTo(ctx, name.who, original))
 	} else {
