@@ -41,6 +41,8 @@ type fakeServer struct {
 	refuse error
 	// removed says that "f" has no name left, though its handle still works. oldLinks keeps that out of its link count.
 	removed, oldLinks bool
+	// keep is each small open's Keep.
+	keep func(context.Context) error
 	// pages answers listings.
 	pages func(nfs.Position) (nfs.Page, error)
 }
@@ -199,6 +201,21 @@ func (s *fakeServer) ReadDir(_ context.Context, _ *nfs.Identity, _ nfs.Handle, p
 
 func (s *fakeServer) Open(context.Context, *nfs.Identity, nfs.Handle, nfs.OpenMode) (nfs.Opened, error) {
 	return nfs.Opened{File: fakeFile{fakeServer: s}}, nil
+}
+
+// OpenSmall is version 3's, but for making its calls in turn.
+func (s *fakeServer) OpenSmall(ctx context.Context, who *nfs.Identity, file nfs.Handle, open nfs.SmallOpen) (nfs.Opened, error) {
+	opened := nfs.Opened{File: fakeFile{fakeServer: s}, Keep: s.keep}
+	if open.Revalidate {
+		access, update, _ := s.Access(ctx, who, file)
+		opened.Access, opened.Attr = access, update.After
+	}
+	if open.Into.Len() > 0 {
+		if result, err := opened.File.Read(ctx, 0, open.Into); err == nil {
+			opened.Read = &result
+		}
+	}
+	return opened, nil
 }
 
 func (f fakeFile) Close(context.Context) error { return nil }

@@ -21,6 +21,7 @@ type file struct {
 	// holds counts the program, the unwritten extents, the locks and the calls in the background.
 	holds atomic.Int32
 	told  writeback.Told
+	small smallOpen
 
 	// version is the data's at the opening. keepPages says that the kernel's pages were as new.
 	version   pagecache.Version
@@ -56,6 +57,8 @@ func (f *file) Stat(ctx context.Context) (vfs.Stat, error) {
 	stat, err := f.node.attributes(ctx, f.who)
 	if err == nil {
 		f.node.announceGrowth(ctx)
+	} else if f.node.outlivesName(err) {
+		return f.node.lastAttributes(nfs.SetAttr{}), nil
 	}
 	return stat, err
 }
@@ -120,6 +123,7 @@ func (f *file) Release() {
 	if f.mode&nfs.OpenWrite != 0 {
 		f.written.Hurry()
 	}
+	f.small.end()
 	if f.locks.ReleaseFile(f); last {
 		f.ahead.Clear()
 	}

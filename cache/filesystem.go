@@ -59,6 +59,8 @@ type filesystem struct {
 	inodes   inodeNumbers
 	pages    pageQueue
 	siblings siblings
+	// smallOpens counts the opens of small files.
+	smallOpens atomic.Uint32
 	open     shard.Map[*content, *content]
 	lost     lostFiles
 	tellLoss atomic.Pointer[func(path string, err error)]

@@ -43,6 +43,12 @@ func (s *lockingServer) Open(ctx context.Context, who *nfs.Identity, handle nfs.
 	return opened, err
 }
 
+func (s *lockingServer) OpenSmall(ctx context.Context, who *nfs.Identity, handle nfs.Handle, open nfs.SmallOpen) (nfs.Opened, error) {
+	opened, err := s.fakeServer.OpenSmall(ctx, who, handle, open)
+	opened.File = lockingFile{opened.File, s}
+	return opened, err
+}
+
 func (f lockingFile) Lock(_ context.Context, lock nfs.Lock) (err error) {
 	f.server.serve("LOCK", func() {
 		if f.server.locks.Conflict(lock) != nil {

@@ -58,6 +58,8 @@ type node struct {
 	// removedHere says that this mount removed or replaced what it took for the object's last name.
 	removedHere bool
 	everOpened  bool
+	// lastSmallOpen is the mount's count of small opens at this file's latest, or 0.
+	lastSmallOpen uint32
 }
 
 // newNode returns a node with one reference.

@@ -25,7 +25,13 @@ func (fs *filesystem) Open(ctx context.Context, who *nfs.Identity, id vfs.NodeID
 		return nil, err
 	}
 	defer leave()
-	opened, err := n.openOnServer(ctx, who, mode)
+	var opened nfs.Opened
+	var whole *snapshot
+	if n.opensSmall(mode, flags) {
+		opened, whole, err = n.openSmall(ctx, who)
+	} else {
+		opened, err = n.openWith(who, fs.calling(ctx), func() (nfs.Opened, error) { return fs.ops.Open(ctx, who, n.handle, mode) })
+	}
 	if err != nil {
 		return nil, n.checkStale(err)
 	}
@@ -40,12 +46,16 @@ func (fs *filesystem) Open(ctx context.Context, who *nfs.Identity, id vfs.NodeID
 	if err == nil {
 		err = f.admit(ctx, access, flags)
 	}
+	if err == nil {
+		err = f.secure(ctx, whole, opened.Keep)
+	} else {
+		whole.release()
+	}
 	if err != nil {
 		f.Release()
 		return nil, err
 	}
 	f.comparePages()
-	fs.siblings.adopt(f)
 	if n.kernel.DropStaleAttributes(); n.mayHideData() {
 		n.kernel.DropAttributes()
 	}
@@ -53,12 +63,10 @@ func (fs *filesystem) Open(ctx context.Context, who *nfs.Identity, id vfs.NodeID
 	return f, nil
 }
 
-// openOnServer opens n, and takes in what the server said, if it was asked.
-func (n *node) openOnServer(ctx context.Context, who *nfs.Identity, mode nfs.OpenMode) (nfs.Opened, error) {
-	fs := n.fs
-	n.with(func() { n.promised = n.promised && fs.ops.Delegated(n.handle) })
-	sent := fs.calling(ctx)
-	opened, err := fs.ops.Open(ctx, who, n.handle, mode)
+// openWith opens n by call, and takes in what the server said, if it was asked.
+func (n *node) openWith(who *nfs.Identity, sent moment, call func() (nfs.Opened, error)) (nfs.Opened, error) {
+	n.with(func() { n.promised = n.promised && n.fs.ops.Delegated(n.handle) })
+	opened, err := call()
 	if err == nil && opened.Attr != nil {
 		n.recordRights(who, opened.Access, opened.Attr, sent)
 		n.with(func() { n.promised = true })

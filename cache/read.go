@@ -22,16 +22,24 @@ func (f *file) Read(ctx context.Context, offset uint64, length int, flags int, d
 	size := f.Size()
 	expected := int(min(uint64(length), size-min(size, offset)))
 	if flags&syscall.O_DIRECT == 0 && expected > 0 {
-		if data, err = f.ahead.Read(ctx, f, offset, expected, size, data); err != nil {
+		if span, found := f.small.read(offset, expected, f.node, (*snapshot).isCurrent); found {
+			data = append(data, span)
+		} else if data, err = f.ahead.Read(ctx, f, offset, expected, size, data); err != nil {
 			return nil, err
 		}
 	}
 	if len(data) == 0 {
 		span, err := f.readThrough(ctx, offset, length, expected)
 		if err != nil {
+			span, err = f.readOutlived(offset, length, err)
+		}
+		if err != nil {
 			return nil, err
 		}
 		data = append(data, span)
+	}
+	if flags&syscall.O_DIRECT == 0 && offset+uint64(length) >= size {
+		f.node.kernel.ReadToEnd(f.version)
 	}
 	f.fs.counters.BytesRead.Add(int64(data.Len()))
 	return data, nil

@@ -17,6 +17,9 @@ func (n *node) outlivesName(err error) bool {
 	if !errors.Is(err, syscall.ESTALE) {
 		return false
 	}
+	if n.hasStatelessReader() {
+		return true
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	// What a FIFO or a device does is all on this machine, so it does not matter who removed it.

@@ -67,11 +67,16 @@ func (n *node) rightsOf(ctx context.Context, who *nfs.Identity) (nfs.Access, err
 
 // rightsAtOpen is rightsOf with the revalidation that close-to-open consistency asks for.
 func (n *node) rightsAtOpen(ctx context.Context, who *nfs.Identity) (nfs.Access, error) {
-	var delegated bool
-	if n.with(func() { delegated = n.delegatedLocked() }); delegated || n.fs.settings.Load().NoCloseToOpen {
+	var excused bool
+	if n.with(func() { excused = n.excusedFromRevalidationLocked() }); excused {
 		return n.rightsOf(ctx, who)
 	}
 	return n.askRights(ctx, who)
+}
+
+// excusedFromRevalidationLocked reports whether an open may go by fresh attributes and rights.
+func (n *node) excusedFromRevalidationLocked() bool {
+	return n.delegatedLocked() || n.fs.settings.Load().NoCloseToOpen
 }
 
 // Access reports whether who may do what mask, of R_OK, W_OK and X_OK, asks.

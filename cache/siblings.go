@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rdmafs/cache/internal/pagecache"
 	"rdmafs/cache/internal/readahead"
 	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
@@ -31,13 +30,15 @@ type siblings struct {
 }
 
 type sibling struct {
-	node    *node
-	version pagecache.Version
-	cancel  context.CancelFunc
-	// mu is held until block and expiry are set. Both stay nil if there was no memory.
-	mu     sync.Mutex
-	block  *readahead.Block
-	expiry *time.Timer
+	node   *node
+	cancel context.CancelFunc
+	// ready is closed when the fetch is over.
+	ready chan struct{}
+
+	mu      sync.Mutex
+	whole   *snapshot
+	expiry  *time.Timer
+	removed bool
 }
 
 // walk follows a program that reads a directory's files one after another.
@@ -135,118 +136,76 @@ func (d *directory) sorted() (names []string) {
 }
 
 func (s *siblings) fetch(who *nfs.Identity, n *node) {
-	if s.fetched.Get(n) != nil {
+	var wanted bool
+	n.with(func() { wanted = !n.everOpened && n.attr.Size > 0 && n.isSmallLocked() })
+	if !wanted || s.fetched.Get(n) != nil || !n.tryReference() {
 		return
 	}
-	fs := n.fs
-	var size uint64
-	n.with(func() {
-		if !n.everOpened {
-			size = n.attr.Size
-		}
-	})
-	if size == 0 || size > uint64(min(readahead.SmallestBlock, fs.limits.MaxRead)) || !n.tryReference() {
-		return
-	}
-	ctx, cancel := context.WithCancel(fs.life)
-	e := &sibling{node: n, cancel: cancel}
-	e.version, _ = n.kernel.Version()
-	if s.count.Add(1); !s.start(ctx, who, e, int(size)) {
-		s.drop(e)
-	}
-}
-
-// start reports false if it has listed e without a block.
-func (s *siblings) start(ctx context.Context, who *nfs.Identity, e *sibling, size int) bool {
-	n := e.node
+	ctx, cancel := context.WithCancel(n.fs.life)
+	e := &sibling{node: n, cancel: cancel, ready: make(chan struct{})}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if !s.fetched.Replace(n, nil, e) {
-		e.cancel()
-		s.count.Add(-1)
+		cancel()
 		n.unreference(1)
-		return true
+		return
 	}
-	var remote nfs.File
-	e.block = readahead.Fetch(&n.fs.reading, 0, size, func(into buf.Span) (filled int) {
-		remote, filled = n.readWhole(ctx, who, into)
-		return filled
-	}, func() {
-		if e.cancel(); remote != nil {
-			_ = remote.Close(n.fs.life) // It is tried again in the background.
-		}
+	s.count.Add(1)
+	e.expiry = time.AfterFunc(readahead.IdleLimit, func() { s.remove(e).release() })
+	n.fs.workers.Go(func() {
+		defer close(e.ready)
+		e.arrive(n.takeSnapshot(ctx, func(into buf.Span, _ moment) *nfs.ReadResult {
+			opened, err := n.fs.ops.OpenSmall(ctx, who, n.handle, nfs.SmallOpen{Into: into})
+			if err == nil {
+				_ = opened.File.Close(n.fs.life) // It is tried again in the background.
+			}
+			return opened.Read
+		}))
 	})
-	if e.block != nil {
-		e.expiry = time.AfterFunc(readahead.IdleLimit, func() { s.drop(e) })
-	}
-	return e.block != nil
 }
 
-// readWhole opens n, which may earn a delegation that makes the program's own open free, and reads it.
-func (n *node) readWhole(ctx context.Context, who *nfs.Identity, into buf.Span) (remote nfs.File, filled int) {
-	opened, err := n.openOnServer(ctx, who, nfs.OpenRead)
-	if err != nil {
-		return nil, 0
-	}
-	sent := n.fs.calling(ctx)
-	result, err := opened.File.Read(ctx, 0, into)
-	if n.record(result.Update, sent, observed, err) != nil {
-		return opened.File, 0
-	}
-	return opened.File, result.Count
-}
-
-func (e *sibling) started() *readahead.Block {
+func (e *sibling) arrive(whole *snapshot) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.block
+	if e.removed {
+		whole.release()
+	} else {
+		e.whole = whole
+	}
 }
 
-// take returns e's block, for the caller to release, or nil if someone else has it.
-func (s *siblings) take(e *sibling) *readahead.Block {
+// remove ends e, and returns what it has fetched so far, for the caller to release.
+func (s *siblings) remove(e *sibling) *snapshot {
 	if !s.fetched.Replace(e.node, e, nil) {
 		return nil
 	}
 	defer e.node.unreference(1)
+	e.cancel()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	s.count.Add(-1)
-	block := e.started()
-	if block != nil {
-		e.expiry.Stop()
-	}
-	return block
-}
-
-func (s *siblings) drop(e *sibling) {
-	block := s.take(e)
-	if e.cancel(); block != nil {
-		block.Release()
-	}
+	e.expiry.Stop()
+	e.removed = true
+	return e.whole
 }
 
 func (s *siblings) dropAll() {
 	for e := range s.fetched.Values() {
-		s.drop(e)
+		s.remove(e).release()
 	}
 }
 
-// await lets a fetch that is under way finish, so that the open does not repeat its calls.
+// await lets a fetch that is under way finish, so that the open does not repeat its call.
 func (s *siblings) await(ctx context.Context, n *node) {
-	if e := s.fetched.Get(n); e != nil && e.started() != nil {
-		_ = wait.For(ctx, e.block.Ready()) // The open meets the same error.
+	if e := s.fetched.Get(n); e != nil {
+		_ = wait.For(ctx, e.ready) // The open meets the same error.
 	}
 }
 
-// adopt gives a revalidated open what was fetched before it.
-func (s *siblings) adopt(f *file) {
-	e := s.fetched.Get(f.node)
-	if e == nil {
-		return
+// take returns what was fetched of n, if anything, for the caller to release.
+func (s *siblings) take(n *node) *snapshot {
+	if e := s.fetched.Get(n); e != nil {
+		return s.remove(e)
 	}
-	if block := s.take(e); block != nil {
-		alone := len(f.heldFiles()) == 1
-		f.ahead.Adopt(block, func() bool {
-			version, _ := f.node.kernel.Version()
-			return alone && version == e.version && f.node.lastChangedHere() == 0 && f.written.End() == 0
-		})
-	}
+	return nil
 }

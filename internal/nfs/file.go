@@ -1,6 +1,11 @@
 package nfs
 
-import "math"
+import (
+	"context"
+	"math"
+
+	"rdmafs/internal/buf"
+)
 
 // OpenMode is what a file is opened for.
 type OpenMode uint8
@@ -17,6 +22,21 @@ type Opened struct {
 	// Attr is nil if the server was not asked. Access is valid only with it.
 	Attr   *Attr
 	Access Access
+
+	// Read is nil unless OpenSmall has read the file. Its failure to do so is no error.
+	Read *ReadResult
+	// Keep, if not nil, has the server hold the file open, so that it outlives its name. Locks do that by themselves.
+	Keep func(context.Context) error
+}
+
+// SmallOpen says what OpenSmall asks the server for. With neither Into nor Revalidate it makes no call.
+type SmallOpen struct {
+	// Into takes the start of the file.
+	Into buf.Span
+	// Revalidate asks for Opened.Attr and Opened.Access.
+	Revalidate bool
+	// Frequent says that the file is likely to be opened again soon, which would make a delegation worth having.
+	Frequent bool
 }
 
 // NewFile describes a regular file to create.

@@ -40,6 +40,8 @@ type Ops interface {
 
 	// Open opens a regular file. It need not ask the server: see Opened.
 	Open(ctx context.Context, who *Identity, file Handle, mode OpenMode) (Opened, error)
+	// OpenSmall opens a file for reading, and reads it in the same round trip. The server keeps no state for it: see Opened.Keep.
+	OpenSmall(ctx context.Context, who *Identity, file Handle, open SmallOpen) (Opened, error)
 	// Create opens a regular file by name, and makes it if it is absent. A file that
 	// exists is left as it is, or is ErrExist if the creation is exclusive.
 	Create(ctx context.Context, who *Identity, name Name, file NewFile) (Created, error)

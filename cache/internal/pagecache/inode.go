@@ -25,6 +25,8 @@ type Inode struct {
 	size uint64
 	// The kernel's pages date from the version cached.
 	version, cached Version
+	// whole is one more than the latest version that the kernel has read to its end.
+	whole Version
 	// open says that a program has the file open, and mappable that one could have a writable shared mapping.
 	open, mappable bool
 	// staleAttributes says that the kernel may hold older ones, and outgrown a smaller size than another client has given the file.
@@ -63,6 +65,15 @@ func (i *Inode) Version() (version Version, cached bool) {
 
 // Cached notes that the kernel has dropped every page that is older than version.
 func (i *Inode) Cached(version Version) { i.with(func() { i.cached = version }) }
+
+// ReadToEnd notes that the kernel has been given the last page of a version.
+func (i *Inode) ReadToEnd(version Version) { i.with(func() { i.whole = version + 1 }) }
+
+// LikelyWhole reports whether the kernel has read the file to its end, and may keep those pages. It may have evicted them.
+func (i *Inode) LikelyWhole() (whole bool) {
+	i.with(func() { whole = i.cached == i.version && i.whole == i.version+1 })
+	return whole
+}
 
 // Changed makes the next open drop the pages.
 func (i *Inode) Changed() { i.with(func() { i.version++ }) }

@@ -40,8 +40,8 @@ type File interface {
 	Drop()
 }
 
-// Block is data that has been read ahead, or is being.
-type Block struct {
+// block is data that has been read ahead, or is being.
+type block struct {
 	offset uint64
 	data   buf.Span
 	stream *stream
@@ -51,13 +51,13 @@ type Block struct {
 	done   chan struct{}
 }
 
-// Fetch starts fill on a new block, or returns nil if there is no memory to spare. finally runs once the block is ready.
-func Fetch(c *transfer.Config, offset uint64, length int, fill func(into buf.Span) int, finally func()) *Block {
+// fetch starts fill on a new block, or returns nil if there is no memory to spare. finally runs once the block is ready.
+func fetch(c *transfer.Config, offset uint64, length int, fill func(into buf.Span) int, finally func()) *block {
 	data, ok := c.Memory.ForReadingAhead(length)
 	if !ok {
 		return nil
 	}
-	b := &Block{offset: offset, data: data.Retain(), unread: length, done: make(chan struct{})}
+	b := &block{offset: offset, data: data.Retain(), unread: length, done: make(chan struct{})}
 	c.Workers.Go(func() {
 		defer finally()
 		defer data.Release()
@@ -67,13 +67,7 @@ func Fetch(c *transfer.Config, offset uint64, length int, fill func(into buf.Spa
 	return b
 }
 
-// Ready is closed when the block has been read.
-func (b *Block) Ready() <-chan struct{} { return b.done }
-
-// Release drops a block that no Reader has taken.
-func (b *Block) Release() { b.data.Release() }
-
-func (b *Block) end() uint64 { return b.offset + uint64(b.data.Len()) }
+func (b *block) end() uint64 { return b.offset + uint64(b.data.Len()) }
 
 // Reader is what has been read ahead of one file.
 type Reader struct {
@@ -83,7 +77,7 @@ type Reader struct {
 
 	mu invariant.Mutex
 	// blocks are in order of offset.
-	blocks []*Block
+	blocks []*block
 	// streams are in order of use, latest first.
 	streams []*stream
 	idle    *time.Timer
@@ -112,7 +106,7 @@ func (r *Reader) CheckLocked() {
 // Read moves the reading ahead on, in a file of the given size. It appends the range to data, if all of it was read ahead.
 func (r *Reader) Read(ctx context.Context, through File, offset uint64, length int, size uint64, data vfs.Data) (vfs.Data, error) {
 	end := offset + uint64(length)
-	var room [4]*Block
+	var room [4]*block
 	blocks, data := r.claim(through, offset, end, size, room[:0], data)
 	complete := len(blocks) > 0
 	for _, b := range blocks {
@@ -132,7 +126,7 @@ func (r *Reader) Read(ctx context.Context, through File, offset uint64, length i
 }
 
 // claim appends the blocks that cover a range, and the range within them, or nothing.
-func (r *Reader) claim(through File, offset, end, size uint64, blocks []*Block, data vfs.Data) ([]*Block, vfs.Data) {
+func (r *Reader) claim(through File, offset, end, size uint64, blocks []*block, data vfs.Data) ([]*block, vfs.Data) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.invalid.Swap(false) {
@@ -154,7 +148,7 @@ func (r *Reader) claim(through File, offset, end, size uint64, blocks []*Block, 
 			}
 		}
 	}
-	r.dropLocked(func(b *Block) bool { return b.unread <= 0 || b.stream == s && b.end()+reordering < offset })
+	r.dropLocked(func(b *block) bool { return b.unread <= 0 || b.stream == s && b.end()+reordering < offset })
 	r.fetchAheadLocked(through, s, end-offset, size)
 	return blocks, data
 }
@@ -166,19 +160,7 @@ func (r *Reader) Invalidate() { r.invalid.Store(true) }
 func (r *Reader) Overwritten(offset uint64, length int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.dropLocked(func(b *Block) bool { return b.offset < offset+uint64(length) && offset < b.end() })
-}
-
-// Adopt makes b all that the reader holds, if current agrees, and otherwise releases it. An Invalidate after that call counts.
-func (r *Reader) Adopt(b *Block, current func() bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.invalid.Store(false)
-	if r.clearLocked(); current() {
-		r.insertLocked(b)
-	} else {
-		b.Release()
-	}
+	r.dropLocked(func(b *block) bool { return b.offset < offset+uint64(length) && offset < b.end() })
 }
 
 // Clear drops everything.
@@ -189,7 +171,7 @@ func (r *Reader) Clear() {
 }
 
 func (r *Reader) clearLocked() {
-	r.dropLocked(func(*Block) bool { return true })
+	r.dropLocked(func(*block) bool { return true })
 	if r.streams = nil; r.idle != nil {
 		r.idle.Stop()
 		r.idle = nil
@@ -200,7 +182,7 @@ func (r *Reader) firstEndingAfterLocked(offset uint64) int {
 	return sort.Search(len(r.blocks), func(i int) bool { return r.blocks[i].end() > offset })
 }
 
-func (r *Reader) coveringLocked(offset, end uint64) []*Block {
+func (r *Reader) coveringLocked(offset, end uint64) []*block {
 	first := r.firstEndingAfterLocked(offset)
 	for i := first; i < len(r.blocks) && r.blocks[i].offset <= offset; i++ {
 		if offset = r.blocks[i].end(); offset >= end {
@@ -210,7 +192,7 @@ func (r *Reader) coveringLocked(offset, end uint64) []*Block {
 	return nil
 }
 
-func (r *Reader) insertLocked(b *Block) {
+func (r *Reader) insertLocked(b *block) {
 	if len(r.blocks) == 0 {
 		r.config.Memory.Readers.Add(1)
 	}
@@ -220,15 +202,15 @@ func (r *Reader) insertLocked(b *Block) {
 	}
 }
 
-func (r *Reader) dropLocked(unwanted func(*Block) bool) {
+func (r *Reader) dropLocked(unwanted func(*block) bool) {
 	if len(r.blocks) == 0 {
 		return
 	}
-	r.blocks = slices.DeleteFunc(r.blocks, func(b *Block) bool {
+	r.blocks = slices.DeleteFunc(r.blocks, func(b *block) bool {
 		if !unwanted(b) {
 			return false
 		}
-		b.Release()
+		b.data.Release()
 		return true
 	})
 	if len(r.blocks) == 0 {

@@ -36,7 +36,7 @@ func (r *Reader) followLocked(offset, end uint64) *stream {
 			r.streams = append(r.streams, &stream{})
 		} else {
 			at--
-			r.dropLocked(func(b *Block) bool { return b.stream == r.streams[at] })
+			r.dropLocked(func(b *block) bool { return b.stream == r.streams[at] })
 		}
 		*r.streams[at] = stream{start: offset, window: firstWindow}
 	}
@@ -81,7 +81,7 @@ func (r *Reader) fetchAheadLocked(through File, s *stream, request, size uint64)
 func (r *Reader) fetchLocked(through File, s *stream, length int) bool {
 	offset := s.fetched
 	through.Hold()
-	b := Fetch(r.config, offset, length, func(into buf.Span) int {
+	b := fetch(r.config, offset, length, func(into buf.Span) int {
 		n, _ := through.Fill(r.config.Life, offset, into)
 		return n
 	}, through.Drop)

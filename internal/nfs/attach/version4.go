@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"rdmafs/internal/nfs"
 	nfs4 "rdmafs/internal/nfs/v4"
@@ -17,12 +18,15 @@ import (
 
 var errNoVersion = errors.New("the server does not have it")
 
+// closeDelay is long enough for a program to get to its next file, and too short for anyone to miss the CLOSE.
+const closeDelay = 100 * time.Millisecond
+
 func (t *Target) attachVersion4(ctx context.Context, export *Export, version options.Version) error {
 	info := export.client.Info()
 	config := nfs4.Config{
 		Minor: 1, Callbacks: export.callbacks, Soft: t.Settings.GiveUp != 0, Log: t.Log,
 		MaxRead: t.Settings.ReadSize, MaxWrite: t.Settings.WriteSize, NoReadDirPlus: t.Settings.NoReadDirPlus,
-		BackChannelInline: min(info.InlineSend, info.InlineReceive), Self: userns.Self(),
+		BackChannelInline: min(info.InlineSend, info.InlineReceive), Self: userns.Self(), CloseDelay: closeDelay,
 	}
 	if version == options.V42 {
 		config.Minor = 2

@@ -13,18 +13,30 @@ type file struct {
 	handle nfs.Handle
 }
 
-func (o *ops) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle, mode nfs.OpenMode) (opened nfs.Opened, err error) {
-	c, what := o.callerFor(who), about(handle)
-	what.reportsRights = true
-	err = c.do(ctx, what, func(as *nfs.Identity) (err error) {
-		discard(ctx, opened.File)
-		opened, err = o.Ops.Open(ctx, as, handle, mode)
+func (o *ops) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle, mode nfs.OpenMode) (nfs.Opened, error) {
+	c := o.callerFor(who)
+	return c.open(ctx, handle, func(as *nfs.Identity) (nfs.Opened, error) {
+		opened, err := o.Ops.Open(ctx, as, handle, mode)
 		if err == nil && c.known != nil && opened.Attr == nil && !o.Delegated(handle) {
 			// A wrong group would show only at a write. The caller would make this call next, so it adds none.
 			var update nfs.Update
 			opened.Access, update, err = o.Ops.Access(ctx, as, handle)
 			opened.Attr = update.After
 		}
+		return opened, err
+	})
+}
+
+func (o *ops) OpenSmall(ctx context.Context, who *nfs.Identity, handle nfs.Handle, open nfs.SmallOpen) (nfs.Opened, error) {
+	return o.callerFor(who).open(ctx, handle, func(as *nfs.Identity) (nfs.Opened, error) { return o.Ops.OpenSmall(ctx, as, handle, open) })
+}
+
+func (c caller) open(ctx context.Context, handle nfs.Handle, call func(as *nfs.Identity) (nfs.Opened, error)) (opened nfs.Opened, err error) {
+	what := about(handle)
+	what.reportsRights = true
+	err = c.do(ctx, what, func(as *nfs.Identity) (err error) {
+		discard(ctx, opened.File)
+		opened, err = call(as)
 		c.learn(handle, opened.Attr)
 		return err
 	})

@@ -108,10 +108,19 @@ func (o *Ops) Rename(ctx context.Context, who *nfs.Identity, from, to nfs.Name) 
 
 // Open implements nfs.Ops.
 func (o *Ops) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle, mode nfs.OpenMode) (nfs.Opened, error) {
+	return o.open(ctx, handle, func() (nfs.Opened, error) { return o.Ops.Open(ctx, who, handle, mode) })
+}
+
+// OpenSmall implements nfs.Ops.
+func (o *Ops) OpenSmall(ctx context.Context, who *nfs.Identity, handle nfs.Handle, open nfs.SmallOpen) (nfs.Opened, error) {
+	return o.open(ctx, handle, func() (nfs.Opened, error) { return o.Ops.OpenSmall(ctx, who, handle, open) })
+}
+
+func (o *Ops) open(ctx context.Context, handle nfs.Handle, call func() (nfs.Opened, error)) (nfs.Opened, error) {
 	if err := o.await(ctx, Target{Object: handle}); err != nil {
 		return nfs.Opened{}, err
 	}
-	opened, err := o.Ops.Open(ctx, who, handle, mode)
+	opened, err := call()
 	if err == nil {
 		opened.File = &file{opened.File, o, handle}
 	}

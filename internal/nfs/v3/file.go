@@ -22,6 +22,32 @@ func (c *client) Open(_ context.Context, who *nfs.Identity, handle nfs.Handle, _
 	return nfs.Opened{File: &file{client: c, who: who, handle: handle}}, nil
 }
 
+// OpenSmall has its ACCESS and its READ on their way at once, so either may be answered first.
+func (c *client) OpenSmall(ctx context.Context, who *nfs.Identity, handle nfs.Handle, open nfs.SmallOpen) (opened nfs.Opened, err error) {
+	f := &file{client: c, who: who, handle: handle}
+	var result *nfs.ReadResult
+	read := func() {
+		if got, err := f.Read(ctx, 0, open.Into); err == nil {
+			result = &got
+		}
+	}
+	var reading sync.WaitGroup
+	if open.Into.Len() > 0 && open.Revalidate {
+		reading.Go(read)
+	} else if open.Into.Len() > 0 {
+		read()
+	}
+	var update nfs.Update
+	if open.Revalidate {
+		opened.Access, update, err = c.Access(ctx, who, handle)
+	}
+	if reading.Wait(); err != nil {
+		return nfs.Opened{}, err
+	}
+	opened.File, opened.Attr, opened.Read = f, update.After, result
+	return opened, nil
+}
+
 // rangeCall is the memory of a READ, WRITE or COMMIT.
 type rangeCall struct {
 	rpc.Call

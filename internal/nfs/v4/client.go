@@ -10,6 +10,7 @@ import (
 	"io"
 	"math"
 	"sync/atomic"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -53,6 +54,8 @@ type Config struct {
 	Owner string
 	// Soft lets operations fail while the server goes on refusing recovery.
 	Soft bool
+	// CloseDelay is how long a CLOSE may wait for another call to ride on. With 0, File.Close sends it.
+	CloseDelay time.Duration
 	// Callbacks may be nil, for a mount without delegations.
 	Callbacks *Callbacks
 	// MaxRead and MaxWrite lower the server's limits, unless they are 0.
@@ -102,7 +105,7 @@ func New(ctx context.Context, conn Conn, path string, config Config) (nfs.Ops, e
 		Minor: config.Minor, Owner: config.Owner, Callbacks: config.Callbacks, Security: config.Security,
 		BackChannelInline: config.BackChannelInline, Soft: config.Soft, Log: config.Log,
 	})}
-	c.state = state.New(c.session, config.Log)
+	c.state = state.New(c.session, config.CloseDelay, config.Log)
 	err := c.session.Start(ctx, c.state)
 	if err == nil {
 		c.root, err = c.walk(ctx, path)

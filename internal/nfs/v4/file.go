@@ -47,11 +47,18 @@ func (f *file) use(ctx context.Context, op wire.Op, mode nfs.OpenMode, add func(
 }
 
 func (f *file) Read(ctx context.Context, offset uint64, into buf.Span) (nfs.ReadResult, error) {
-	into = into.Slice(0, min(into.Len(), f.client.limits.MaxRead))
+	return f.client.read(ctx, f.Who(), f.Handle(), f.File, offset, into)
+}
+
+// read uses the anonymous stateid if through is nil.
+func (c *client) read(ctx context.Context, who *nfs.Identity, handle nfs.Handle, through *state.File, offset uint64, into buf.Span) (nfs.ReadResult, error) {
+	into = into.Slice(0, min(into.Len(), c.limits.MaxRead))
 	var result nfs.ReadResult
-	err := f.use(ctx, wire.OpRead, nfs.OpenRead, func(compound *wire.Compound, id wire.StateID) {
-		compound.Read(id, offset, into, &result)
-	})
+	err := c.state.Do(ctx, func(ids state.IDs) *wire.Compound {
+		compound := wire.On(wire.OpRead, who, handle)
+		compound.Read(ids[0], offset, into, &result)
+		return compound
+	}, state.Use{File: through, Mode: nfs.OpenRead})
 	if err != nil {
 		return nfs.ReadResult{}, err
 	}
@@ -124,6 +131,13 @@ func (f *file) changeSpace(ctx context.Context, op wire.Op, offset, length uint6
 }
 
 func (f *file) CopyFrom(ctx context.Context, source nfs.File, sourceOffset, offset, length uint64) (uint64, nfs.Update, error) {
+	if small, ok := source.(*smallFile); ok {
+		kept, err := small.keep(ctx)
+		if err != nil {
+			return 0, nfs.Update{}, err
+		}
+		source = kept
+	}
 	from, ours := source.(*file)
 	switch {
 	case !ours || from.client != f.client:

@@ -74,6 +74,7 @@ func (c *client) Link(ctx context.Context, who *nfs.Identity, object nfs.Handle,
 // Remove looks at the object first. REMOVE takes either kind, and another client may have swapped them.
 // Besides, Linux's server does not recall our own delegation, which would keep the file's space in use.
 func (c *client) Remove(ctx context.Context, who *nfs.Identity, name nfs.Name, isDirectory bool) (nfs.Update, error) {
+	c.state.CloseLingering(ctx) // Some servers remove no open file, or leave a hidden name in its place.
 	var victim nfs.Handle
 	var dir wire.Changed
 	compound := wire.On(wire.OpRemove, who, name.Dir)
@@ -115,7 +116,10 @@ func (c *client) Rename(ctx context.Context, who *nfs.Identity, from, to nfs.Nam
 		compound.PutFH(from.Dir)
 		c.getAttr(compound, &source.Attrs)
 	}
-	if err = c.session.Do(ctx, compound); from.Dir == to.Dir {
+	if err = c.session.Do(ctx, compound); errors.Is(err, nfs.ErrFileOpen) && c.state.CloseLingering(ctx) {
+		err = c.session.Do(ctx, compound)
+	}
+	if from.Dir == to.Dir {
 		source.Attrs = target.Attrs
 	}
 	return source.Update(), target.Update(), err

@@ -157,6 +157,15 @@ func (m *Manager) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle
 	return opened, err
 }
 
+// OpenSmall implements nfs.Ops.
+func (m *Manager) OpenSmall(ctx context.Context, who *nfs.Identity, handle nfs.Handle, open nfs.SmallOpen) (nfs.Opened, error) {
+	opened, err := m.Ops.OpenSmall(ctx, who, handle, open)
+	if err == nil {
+		opened.File = &file{File: opened.File, manager: m, handle: handle, who: who}
+	}
+	return opened, err
+}
+
 // Create implements nfs.Ops.
 func (m *Manager) Create(ctx context.Context, who *nfs.Identity, name nfs.Name, spec nfs.NewFile) (nfs.Created, error) {
 	created, err := m.Ops.Create(ctx, who, name, spec)

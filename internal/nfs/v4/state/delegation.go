@@ -86,11 +86,12 @@ func (t *Table) wantsDelegation(f *file) bool {
 func (t *Table) backlogged() bool { return len(t.delegated)-t.recent.Len() >= maxReturning }
 
 // adopt notes that the server has let who open a file, and takes any delegation that came with that.
-func (t *Table) adopt(f *file, result wire.OpenResult, who *nfs.Identity, size uint64, keep bool) {
+// It is kept only if there are attributes that it vouches for.
+func (t *Table) adopt(f *file, result wire.OpenResult, who *nfs.Identity, vouched *nfs.Attr) {
 	if id := result.Delegation; !id.IsZero() && t.delegated[id] == nil {
 		t.dropDelegation(f)
-		f.delegation, t.delegated[id] = &delegation{id: id, bulky: size >= bulkySize}, f
-		if keep && result.Keepable {
+		f.delegation, t.delegated[id] = &delegation{id: id, bulky: vouched != nil && vouched.Size >= bulkySize}, f
+		if vouched != nil && result.Keepable {
 			t.keep(f)
 		} else {
 			t.schedule(f)

@@ -145,16 +145,23 @@ func (u *update) openFor(h *holder, lock nfs.Lock, opened nfs.OpenMode) error {
 
 // Unlock releases a range of an owner's. If it fails, the server is told in the background.
 func (f *File) Unlock(ctx context.Context, owner nfs.LockOwner, span nfs.Range) error {
-	t := f.table
+	return f.table.Unlock(ctx, f.file.handle, owner, span)
+}
+
+// Unlock is File.Unlock for a caller that has no File.
+func (t *Table) Unlock(ctx context.Context, handle nfs.Handle, owner nfs.LockOwner, span nfs.Range) error {
+	var released bool
 	t.mu.Lock()
-	h := f.file.holderOf(owner)
-	released := h != nil && h.release(span)
-	f.file.changed()
+	if f := t.files[handle]; f != nil {
+		h := f.holderOf(owner)
+		released = h != nil && h.release(span)
+		f.changed()
+	}
 	t.mu.Unlock()
 	if !released {
 		return nil
 	}
-	return t.reconcileNow(ctx, f.file.handle)
+	return t.reconcileNow(ctx, handle)
 }
 
 // TestLock returns the range and kind of a lock that stands in the way, or nil.

@@ -30,6 +30,8 @@ type open struct {
 	unsure nfs.OpenMode
 	// refused says that the server would not open the file again.
 	refused bool
+	// retired says that no File will use it again. lingering says that its CLOSE is left to another call.
+	retired, lingering bool
 }
 
 func (o *open) count(mode nfs.OpenMode, delta int) {
@@ -69,7 +71,7 @@ func (f *file) needs(o *open) (mode nfs.OpenMode) {
 // openOf needs t.mu, and a pin that lasts until the record is counted or granted.
 func (t *Table) openOf(f *file, who *nfs.Identity) *open {
 	for _, o := range f.opens {
-		if o.who.Equal(who) {
+		if !o.retired && o.who.Equal(who) {
 			return o
 		}
 	}
@@ -102,8 +104,8 @@ func (f *File) Handle() nfs.Handle { return f.file.handle }
 // Who returns the identity that opened the file.
 func (f *File) Who() *nfs.Identity { return f.open.who }
 
-// Open opens a file. If that takes a call, ask adds to its compound, and the
-// attributes that it has stored in attrs are those that a delegation would vouch for.
+// Open opens a file. If that takes a call, ask adds to its compound, and the attributes that it has
+// stored in attrs are those that a delegation would vouch for. With a nil attrs none is asked for.
 func (t *Table) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle, mode nfs.OpenMode, attrs *wire.Attrs, ask func(*wire.Compound)) (*File, error) {
 	t.mu.Lock()
 	f := t.pin(handle) // It keeps the owner from one attempt to the next.
@@ -126,27 +128,39 @@ func (t *Table) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle, 
 				return err
 			}
 		}
-		o, possibleRecalls := t.openOf(f, who), t.possibleRecalls
-		want := mode == nfs.OpenRead && t.wantsDelegation(f)
-		var result wire.OpenResult
-		c := u.openCompound(o, wire.OpenArgs{Mode: mode, Claim: wire.ClaimHandle, WantDelegation: want}, &result)
-		c.Optionally()
-		ask(c)
-		return u.call(c, func(outcome error, abandoned bool) {
-			if unknown(outcome) && o.granted == 0 {
-				o.unsure = mode
-			}
-			if outcome != nil {
-				return
-			}
-			o.grant(result.ID, mode, u.gen)
-			t.adopt(f, result, who, attrs.Size, want && !abandoned && possibleRecalls == t.possibleRecalls && attrs.Object() != nil)
+		o := t.openOf(f, who)
+		return u.open(o, mode, attrs, ask, func(_ *wire.Compound, abandoned bool) {
 			if !abandoned {
 				opened = t.newFile(f, o, mode)
 			}
 		})
 	})
 	return opened, err
+}
+
+// open sends an OPEN by handle, and calls granted under t.mu if it succeeds. attrs and ask are as for Open.
+func (u *update) open(o *open, mode nfs.OpenMode, attrs *wire.Attrs, ask func(*wire.Compound), granted func(c *wire.Compound, abandoned bool)) error {
+	possibleRecalls := u.possibleRecalls
+	want := attrs != nil && mode == nfs.OpenRead && u.wantsDelegation(u.file)
+	var result wire.OpenResult
+	c := u.openCompound(o, wire.OpenArgs{Mode: mode, Claim: wire.ClaimHandle, WantDelegation: want}, &result)
+	c.Optionally()
+	ask(c)
+	return u.call(c, func(outcome error, abandoned bool) {
+		if unknown(outcome) && o.granted == 0 {
+			o.unsure = mode
+		}
+		if outcome != nil {
+			return
+		}
+		o.grant(result.ID, mode, u.gen)
+		var vouched *nfs.Attr
+		if want && !abandoned && possibleRecalls == u.possibleRecalls {
+			vouched = attrs.Object()
+		}
+		u.adopt(u.file, result, o.who, vouched)
+		granted(c, abandoned)
+	})
 }
 
 func (u *update) openCompound(o *open, args wire.OpenArgs, result *wire.OpenResult) *wire.Compound {
@@ -166,7 +180,7 @@ func (u *update) widen(o *open, mode nfs.OpenMode, claim wire.Claim) error {
 	return u.call(u.openCompound(o, args, &result), func(outcome error, _ bool) {
 		if outcome == nil {
 			o.grant(result.ID, mode, u.gen)
-			u.adopt(u.file, result, o.who, 0, false)
+			u.adopt(u.file, result, o.who, nil)
 		}
 	})
 }
@@ -194,7 +208,7 @@ func (t *Table) Create(ctx context.Context, who *nfs.Identity, dir nfs.Handle, c
 			defer t.unpin(f)
 			o.grant(result.ID, mode, gen)
 			f.opens = append(f.opens, o)
-			t.adopt(f, result, who, 0, false)
+			t.adopt(f, result, who, nil)
 			return t.newFile(f, o, mode)
 		}
 		err := gen.Call(ctx, c, func(outcome error) {
@@ -230,10 +244,11 @@ func (f *File) release() bool {
 		}
 	}
 	f.open.count(f.mode, -1)
+	t.linger(f.file, f.open)
 	return f.file.nextStep() != nil
 }
 
-// Close ends the use of the file. If it fails, the server is told in the background.
+// Close ends the use of the file. If it fails, or leaves the CLOSE to a later call, the server is told in the background.
 func (f *File) Close(ctx context.Context) error {
 	if !f.release() {
 		return nil

@@ -40,6 +40,7 @@ func (f *file) nextStep() step {
 	}
 	for _, o := range f.opens {
 		switch mode := f.needs(o); {
+		case o.lingering:
 		case mode == 0 && o.granted != 0:
 			return func(u *update) error { return u.close(o) }
 		case mode != o.granted && o.asked&(1<<mode) != 0:
@@ -170,6 +171,7 @@ func (t *Table) Close(ctx context.Context) {
 	t.mu.Lock()
 	t.end()
 	t.keepOnly(0)
+	t.endAllLingering()
 	t.mu.Unlock()
 	t.workers.Wait()
 	if deadline, limited := ctx.Deadline(); limited {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -32,6 +33,7 @@ type Table struct {
 	session   *session.Session
 	log       *logrus.Logger
 	nextOwner atomic.Uint64
+	refusals  refusals
 
 	// life ends with Close, which then waits for workers.
 	life    context.Context
@@ -42,6 +44,7 @@ type Table struct {
 	mu    sync.Mutex
 	files map[nfs.Handle]*file
 	delegations
+	lingerers lingerers
 	// queue holds each *file that is to be reconciled in the background. reconcilers counts the goroutines that do so.
 	queue       list.List
 	reconcilers int
@@ -66,9 +69,10 @@ type file struct {
 
 func (f *file) changed() { f.version.Add(1) }
 
-// New returns an empty table. The session is to be started with it.
-func New(s *session.Session, log *logrus.Logger) *Table {
+// New returns an empty table. The session is to be started with it. A CLOSE waits up to closeDelay for a compound to ride on.
+func New(s *session.Session, closeDelay time.Duration, log *logrus.Logger) *Table {
 	t := &Table{session: s, log: log, files: map[nfs.Handle]*file{}}
+	t.lingerers.delay = closeDelay
 	t.delegated = map[wire.StateID]*file{}
 	t.life, t.end = context.WithCancel(context.Background())
 	return t

@@ -87,7 +87,7 @@ func (t *Table) Do(ctx context.Context, build func(IDs) *wire.Compound, uses ...
 			return err
 		}
 		c := build(ids)
-		if err = gen.Call(ctx, c, nil); err == nil {
+		if err = t.callWithClose(ctx, gen, c); err == nil {
 			c.Recycle()
 			return nil
 		} else if !refusedState(err) {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 
@@ -48,6 +49,8 @@ type Compound struct {
 	stepRoom [MaxOps - 1]step
 	// required is how many steps must succeed, or 0 for all.
 	required int
+	// succeeded is how many did, in the latest reply.
+	succeeded int
 
 	sequenced, mutates bool
 	maxResults         int
@@ -119,8 +122,17 @@ func (c *Compound) mutate(op Op, maxResults int, decode func(*rpc.Reply)) *xdr.E
 	return c.add(op, maxResults, decode)
 }
 
-// Optionally makes the compound a success even if the operations that follow fail.
-func (c *Compound) Optionally() { c.required = len(c.steps) }
+// Optionally makes the compound a success even if the operations that follow fail. Only its first use counts.
+func (c *Compound) Optionally() { c.required = cmp.Or(c.required, len(c.steps)) }
+
+// Who returns the user that the compound is for.
+func (c *Compound) Who() *nfs.Identity { return c.who }
+
+// Len returns the number of operations so far, without SEQUENCE.
+func (c *Compound) Len() int { return len(c.steps) }
+
+// Succeeded returns how many of them the latest reply has a good result for. It is for telling how far the optional ones got.
+func (c *Compound) Succeeded() int { return c.succeeded }
 
 // Mutates reports whether the server must keep the reply, so as not to run the compound twice.
 func (c *Compound) Mutates() bool { return c.mutates }
@@ -180,6 +192,7 @@ func (h *Head) next(d *xdr.Decoder, op Op) nfs.Status {
 
 // Decode stores the results that follow head and any SEQUENCE. It returns the status of the operation that failed.
 func (c *Compound) Decode(r *rpc.Reply, head Head) error {
+	c.succeeded = 0
 	for i, s := range c.steps {
 		status := head.next(&r.Decoder, s.op)
 		switch {
@@ -192,6 +205,7 @@ func (c *Compound) Decode(r *rpc.Reply, head Head) error {
 		}
 		switch {
 		case status == nfs.OK && r.Err() == nil:
+			c.succeeded++
 		case c.required > 0 && i >= c.required:
 			return nil
 		case r.Err() != nil:

@@ -13,7 +13,7 @@ const (
 	fileSync = 2
 )
 
-// Read asks for data. It must directly follow the compound's first PutFH, where a stream transport looks for it.
+// Read asks for data. A stream transport has to find that, so only Access and GetAttr may come between it and the first PutFH.
 func (c *Compound) Read(id StateID, offset uint64, into buf.Span, out *nfs.ReadResult) {
 	c.into, c.read = into, out
 	e := c.add(OpRead, 2*xdr.Unit, nil)
@@ -34,11 +34,24 @@ func (c *Compound) decodeRead(r *rpc.Reply) {
 func locateData(results []byte) (offset int, found bool) {
 	d := xdr.NewDecoder(results)
 	head := DecodeHead(d)
-	if head.DecodeSequence(d).Status != nfs.OK || head.next(d, OpPutFH) != nfs.OK || head.next(d, OpRead) != nfs.OK {
+	if head.DecodeSequence(d).Status != nfs.OK || head.next(d, OpPutFH) != nfs.OK {
 		return 0, false
 	}
-	d.Bool() // The end-of-file flag.
-	return d.Offset(), d.Err() == nil
+	for range head.Left {
+		switch op, status := Op(d.Uint32()), nfs.Status(d.Uint32()); {
+		case status != nfs.OK:
+			return 0, false
+		case op == OpAccess:
+			d.Fixed(2 * xdr.Unit)
+		case op == OpGetAttr:
+			decodeBitmap(d)
+			d.Opaque(len(d.Rest()))
+		default:
+			d.Bool() // The end-of-file flag.
+			return d.Offset(), op == OpRead && d.Err() == nil
+		}
+	}
+	return 0, false
 }
 
 // Write sends data, which does not pass through the compound's own buffer.

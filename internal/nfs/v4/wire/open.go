@@ -196,6 +196,14 @@ func (c *Compound) Close(id StateID) {
 	id.encode(e)
 }
 
+// CloseOpened ends the open that the operation before it has made, by the current stateid (RFC 8881 §16.2.3.1.2).
+func (c *Compound) CloseOpened() {
+	e := c.mutate(OpClose, stateIDSize, skipStateID)
+	e.Uint32(0)
+	e.Uint32(1)
+	e.Fixed(make([]byte, len(StateID{})))
+}
+
 // DelegReturn gives a delegation back.
 func (c *Compound) DelegReturn(id StateID) { id.encode(c.mutate(OpDelegReturn, 0, nil)) }
 
