@@ -164,6 +164,9 @@ func (n *node) stat() vfs.Stat {
 func (n *node) statLocked(now moment) vfs.Stat {
 	s := vfs.Stat{Attr: n.attr, Fresh: n.remainingLocked(now)}
 	s.FileID, s.Size = n.inode, n.sizeLocked()
+	if n.content != nil {
+		n.content.overlayLocked(&s)
+	}
 	if n.content != nil && n.content.silly != nil && s.Links > 0 {
 		s.Links--
 	}

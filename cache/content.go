@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
@@ -21,6 +22,8 @@ type content struct {
 	written *writeback.Queue
 	ahead   *readahead.Reader
 	locks   *filelock.Table
+	// made is nil unless one of the opens has created the file.
+	made atomic.Pointer[creation]
 	// closed is closed once the last file is, and the silly name is gone.
 	closed chan struct{}
 
@@ -156,7 +159,15 @@ func (c *content) publish(ctx context.Context) error {
 			return err
 		}
 	}
-	return c.written.Flush(ctx, writeback.Committed)
+	return c.flush(ctx, writeback.Committed)
+}
+
+// flush sends the changes that are held, and waits until the written data has come as far as goal.
+func (c *content) flush(ctx context.Context, goal writeback.Stage) error {
+	if err := c.sendHeld(ctx); err != nil {
+		return err
+	}
+	return c.written.Flush(ctx, goal)
 }
 
 // mayHideDataLocked reports whether a file that takes no space on the server could have data in a mapping.
@@ -172,7 +183,7 @@ func (n *node) mayHideData() (may bool) {
 
 // flushForStat sends what has been written. stat(2) is too frequent to drop the pages of any file but one that may hide data.
 func (c *content) flushForStat(ctx context.Context) error {
-	if err := c.written.Flush(ctx, writeback.Written); err != nil || !c.node.mayHideData() {
+	if err := c.flush(ctx, writeback.Written); err != nil || !c.node.mayHideData() {
 		return err
 	}
 	return c.publish(ctx)

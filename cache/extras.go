@@ -18,6 +18,9 @@ func (fs *filesystem) HasXattrs() bool { return fs.limits.Xattrs }
 
 // GetXattr returns an extended attribute. They are never cached.
 func (fs *filesystem) GetXattr(ctx context.Context, who *nfs.Identity, id vfs.NodeID, name string) ([]byte, error) {
+	if !nfs.IsXattrName(name) { // The kernel asks for security.capability before each write.
+		return nil, syscall.EOPNOTSUPP
+	}
 	return ask(ctx, fs, id, func(n *node) ([]byte, error) { return fs.ops.GetXattr(ctx, who, n.handle, name) })
 }
 
@@ -38,16 +41,16 @@ func (fs *filesystem) SetXattr(ctx context.Context, who *nfs.Identity, id vfs.No
 	if !valid {
 		return syscall.EINVAL
 	}
-	return fs.changeXattr(ctx, id, func(n *node) (nfs.Update, error) { return fs.ops.SetXattr(ctx, who, n.handle, name, value, mode) })
+	return fs.changeXattr(ctx, id, name, func(n *node) (nfs.Update, error) { return fs.ops.SetXattr(ctx, who, n.handle, name, value, mode) })
 }
 
 // RemoveXattr removes an extended attribute.
 func (fs *filesystem) RemoveXattr(ctx context.Context, who *nfs.Identity, id vfs.NodeID, name string) error {
-	return fs.changeXattr(ctx, id, func(n *node) (nfs.Update, error) { return fs.ops.RemoveXattr(ctx, who, n.handle, name) })
+	return fs.changeXattr(ctx, id, name, func(n *node) (nfs.Update, error) { return fs.ops.RemoveXattr(ctx, who, n.handle, name) })
 }
 
-func (fs *filesystem) changeXattr(ctx context.Context, id vfs.NodeID, call func(*node) (nfs.Update, error)) error {
-	if !fs.HasXattrs() { // Programs try anyway, and that must not flush their data.
+func (fs *filesystem) changeXattr(ctx context.Context, id vfs.NodeID, name string, call func(*node) (nfs.Update, error)) error {
+	if !fs.HasXattrs() || !nfs.IsXattrName(name) { // Programs try anyway, and that must not flush their data.
 		return syscall.EOPNOTSUPP
 	}
 	n, err := fs.node(id)

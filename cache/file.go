@@ -93,7 +93,7 @@ func (f *file) checkRollback(ctx context.Context, size uint64) (stat vfs.Stat, s
 
 // Sync returns when all data written to the file is safe on the server, or reports, once, that some was lost.
 func (f *file) Sync(ctx context.Context) error {
-	if err := f.written.Flush(ctx, writeback.Committed); err != nil {
+	if err := f.flush(ctx, writeback.Committed); err != nil {
 		return err
 	}
 	return f.written.Report(&f.told, writeback.ToSync)
@@ -101,11 +101,12 @@ func (f *file) Sync(ctx context.Context) error {
 
 // Flush is the close of one descriptor. It is Sync, but goes on reporting a loss.
 func (f *file) Flush(ctx context.Context) error {
-	if f.noteUse(); f.mode&nfs.OpenWrite == 0 {
+	f.noteUse()
+	if !f.endCreation() && f.mode&nfs.OpenWrite == 0 {
 		f.flushed.Store(true)
 		return nil
 	}
-	if err := f.written.Flush(ctx, writeback.Committed); err != nil {
+	if err := f.flush(ctx, writeback.Committed); err != nil {
 		return err
 	}
 	f.flushed.Store(true)
@@ -120,6 +121,9 @@ func (f *file) Release() {
 		f.closing, last = f.closing+1, len(f.held) == 0
 		f.changed.Broadcast()
 	})
+	if f.endCreation() && f.made.Load().holding.Load() {
+		f.fs.workers.Go(f.made.Load().sendInBackground)
+	}
 	if f.mode&nfs.OpenWrite != 0 {
 		f.written.Hurry()
 	}

@@ -61,6 +61,8 @@ type filesystem struct {
 	siblings siblings
 	// smallOpens counts the opens of small files.
 	smallOpens atomic.Uint32
+	// accepted holds the changeKinds that the server has let the creator of a file make.
+	accepted atomic.Uint32
 	open     shard.Map[*content, *content]
 	lost     lostFiles
 	tellLoss atomic.Pointer[func(path string, err error)]

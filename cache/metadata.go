@@ -55,9 +55,21 @@ func (n *node) setAttr(ctx context.Context, who *nfs.Identity, change nfs.SetAtt
 	if change.Size != nil && *change.Size > n.fs.limits.MaxFileSize {
 		return vfs.Stat{}, syscall.EFBIG
 	}
+	made := n.creationBy(who)
+	if made != nil {
+		if held, err := made.hold(ctx, change); held || err != nil {
+			return n.stat(), err
+		}
+	}
 	sent, err := n.mutate(ctx, effect(change.Size != nil), call)
 	if err != nil {
 		return vfs.Stat{}, err
+	}
+	if made != nil {
+		n.fs.accepted.Or(kindsOf(change))
+	}
+	if c := n.openContent(); c != nil && change.UID != nil && c.made.Load() != nil { // Its creator may no longer be its owner.
+		c.made.Load().over.Store(true)
 	}
 	stat := n.attributesAfterChange(ctx, who, sent)
 	if change.Size == nil {
@@ -82,7 +94,7 @@ func (n *node) mutate(ctx context.Context, does effect, call func() (nfs.Update,
 	if c := n.openContent(); c != nil && does == keepsData {
 		err = c.publish(ctx)
 	} else if c != nil { // The kernel has written or dropped the pages itself, and holds back any others.
-		err = c.written.Flush(ctx, writeback.Committed)
+		err = c.flush(ctx, writeback.Committed)
 	}
 	if err != nil {
 		return 0, err
@@ -105,6 +117,9 @@ func (n *node) mutate(ctx context.Context, does effect, call func() (nfs.Update,
 func ask[T any](ctx context.Context, fs *filesystem, id vfs.NodeID, call func(*node) (T, error)) (none T, _ error) {
 	n, err := fs.node(id)
 	if err != nil {
+		return none, err
+	}
+	if err := n.openContent().sendHeld(ctx); err != nil {
 		return none, err
 	}
 	fs.calling(ctx)

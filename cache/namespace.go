@@ -52,7 +52,7 @@ func (l link) added(made nfs.Entry, update nfs.Update, sent moment, err error) (
 // Make creates an object of any type, under a name that must be free.
 func (fs *filesystem) Make(ctx context.Context, who *nfs.Identity, name vfs.Name, object nfs.NewObject) (vfs.Entry, error) {
 	if object.Type == nfs.Regular {
-		entry, f, err := fs.Create(ctx, who, name, object.Mode, object.Umask, syscall.O_WRONLY|syscall.O_EXCL)
+		entry, f, err := fs.Create(ctx, who, name, object.Mode, object.Umask, syscall.O_WRONLY|syscall.O_EXCL|syscall.O_SYNC)
 		if err == nil {
 			f.Release()
 		}
@@ -79,7 +79,7 @@ func (fs *filesystem) Link(ctx context.Context, who *nfs.Identity, id vfs.NodeID
 		return vfs.Entry{}, err
 	}
 	if c := n.openContent(); c != nil {
-		if err := c.written.Flush(ctx, writeback.Written); err != nil {
+		if err := c.flush(ctx, writeback.Written); err != nil {
 			return vfs.Entry{}, err
 		}
 	}
@@ -191,6 +191,11 @@ func (l link) renameTo(ctx context.Context, who *nfs.Identity, target link) erro
 	fs := l.parent.fs
 	// A lookup that overlaps the call may already find the names as the call leaves them.
 	moved, replaced := l.known(), target.known()
+	if moved != nil {
+		if err := moved.openContent().sendHeld(ctx); err != nil {
+			return err
+		}
+	}
 	sent := fs.calling(ctx)
 	sourceUpdate, targetUpdate, err := fs.ops.Rename(ctx, who, l.occupied(), target.occupied())
 	l.mergeMutation(sourceUpdate, sent, err)

@@ -20,6 +20,9 @@ func (fs *filesystem) Open(ctx context.Context, who *nfs.Identity, id vfs.NodeID
 		fs.siblings.fetchAfter(who, n)
 	}
 	fs.siblings.await(ctx, n)
+	if err := n.openContent().sendHeld(ctx); err != nil {
+		return nil, err
+	}
 	leave, err := n.admitOpening(ctx)
 	if err != nil {
 		return nil, err
@@ -82,7 +85,11 @@ func (fs *filesystem) Create(ctx context.Context, who *nfs.Identity, name vfs.Na
 	}
 	mode, _ := nfs.OpenModeOf(flags)
 	sent := fs.calling(ctx)
-	created, err := fs.ops.Create(ctx, who, l.onServer(), nfs.NewFile{Mode: perm, Umask: umask, Open: mode, Exclusive: flags&syscall.O_EXCL != 0})
+	mayHold := fs.mayHold(flags)
+	created, err := fs.ops.Create(ctx, who, l.onServer(), nfs.NewFile{
+		Mode: perm, Umask: umask, Open: mode, Exclusive: flags&syscall.O_EXCL != 0,
+		LeaveUnset: mayHold && perm&^permissionBits == 0 && fs.accepts(modeChange|timesChange),
+	})
 	n, entry, err := l.added(created.Entry, created.Dir, sent, err)
 	if flags&syscall.O_EXCL == 0 && errors.Is(err, syscall.EEXIST) {
 		err = syscall.ESTALE // It is no regular file. The kernel starts again, and finds what is there.
@@ -91,7 +98,10 @@ func (fs *filesystem) Create(ctx context.Context, who *nfs.Identity, name vfs.Na
 		return vfs.Entry{}, nil, err
 	}
 	f := newFile(n, created.File, who, mode)
-	if !created.New {
+	if created.New && mayHold {
+		f.noteCreation(created.Unset)
+		entry.Stat = n.stat()
+	} else if !created.New {
 		if entry.Stat, err = f.admitExisting(ctx, flags); err != nil {
 			f.Release()
 			n.unreference(1)

@@ -81,6 +81,9 @@ func (f *file) Unsent(offset uint64, length int) bool { return f.written.Overlap
 // fill reads until it has enough or the file ends. It first asks only for
 // the bytes that it expects, so that a small file's reply travels inline.
 func (f *file) fill(ctx context.Context, offset uint64, into buf.Span, expected, enough int) (n int, _ error) {
+	if err := f.sendHeld(ctx); err != nil { // The server's mode may not allow reading yet.
+		return 0, err
+	}
 	for n < enough {
 		end := into.Len()
 		if n < expected {

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"errors"
 	"syscall"
 	"time"
@@ -30,20 +31,17 @@ func (n *node) outlivesName(err error) bool {
 func (n *node) lastAttributes(change nfs.SetAttr) vfs.Stat {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if change.Mode != nil {
-		n.attr.Mode = *change.Mode
-	}
-	if change.UID != nil {
-		n.attr.UID = *change.UID
-	}
-	if change.GID != nil {
-		n.attr.GID = *change.GID
-	}
-	setTime(&n.attr.Atime, change.Atime)
-	setTime(&n.attr.Mtime, change.Mtime)
+	applyChange(&n.attr, change)
 	stat := n.statLocked(n.fs.clock.now())
 	stat.Links = 0
 	return stat
+}
+
+// applyChange makes a change here alone, but for the size.
+func applyChange(attr *nfs.Attr, change nfs.SetAttr) {
+	attr.Mode, attr.UID, attr.GID = *cmp.Or(change.Mode, &attr.Mode), *cmp.Or(change.UID, &attr.UID), *cmp.Or(change.GID, &attr.GID)
+	setTime(&attr.Atime, change.Atime)
+	setTime(&attr.Mtime, change.Mtime)
 }
 
 func setTime(field *nfs.Time, to *nfs.SetTime) {

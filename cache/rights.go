@@ -47,6 +47,9 @@ func (n *node) recordRights(who *nfs.Identity, access nfs.Access, attr *nfs.Attr
 
 // askRights asks the server what who may do to n, and revalidates n on the way.
 func (n *node) askRights(ctx context.Context, who *nfs.Identity) (nfs.Access, error) {
+	if err := n.openContent().sendHeld(ctx); err != nil {
+		return 0, err
+	}
 	sent := n.fs.calling(ctx)
 	access, update, err := n.fs.ops.Access(ctx, who, n.handle)
 	if err != nil {

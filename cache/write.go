@@ -37,6 +37,9 @@ func (f *file) write(ctx context.Context, offset uint64, data buf.Span, flags in
 	if err := f.written.Report(&f.told, writeback.ToWrite); err != nil {
 		return err
 	}
+	if err := f.forgetHeldMtime(ctx); err != nil {
+		return err
+	}
 	f.fs.counters.BytesWritten.Add(int64(data.Len()))
 	err = f.written.Write(ctx, f, offset, data)
 	f.ahead.Overwritten(offset, data.Len())
@@ -77,9 +80,13 @@ func (f *file) BypassedPages(ctx context.Context, offset uint64, length int) {
 }
 
 // SendWrite implements writeback.File.
-func (f *file) SendWrite(ctx context.Context, offset uint64, data buf.Span, stable bool) (nfs.WriteResult, error) {
+func (f *file) SendWrite(ctx context.Context, offset uint64, data buf.Span, stable bool) (result nfs.WriteResult, err error) {
 	n, sent := f.node, f.fs.calling(ctx)
-	result, err := f.remote.Write(ctx, offset, data, stable)
+	if made := f.made.Load(); made != nil && made.holding.Load() {
+		result, err = made.writeNew(ctx, f, offset, data, stable)
+	} else {
+		result, err = f.remote.Write(ctx, offset, data, stable)
+	}
 	n.with(func() {
 		n.mergeLocked(result.Update, sent, mutated)
 		if end := offset + uint64(result.Count); err == nil && n.attr.Size < end { // The reply's attributes were missing or overtaken.

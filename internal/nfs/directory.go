@@ -56,6 +56,17 @@ type Page struct {
 	Dir      Update
 }
 
+// The local names of extended attributes.
+const (
+	UserXattrPrefix = "user."
+	ACLXattr        = "system.nfs4_acl"
+)
+
+// IsXattrName reports whether any server could have an extended attribute of that name.
+func IsXattrName(name string) bool {
+	return strings.HasPrefix(name, UserXattrPrefix) || name == ACLXattr
+}
+
 // XattrMode says whether an extended attribute must or must not exist (RFC 8276 §8.4.2).
 type XattrMode uint8
 

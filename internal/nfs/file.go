@@ -45,6 +45,8 @@ type NewFile struct {
 	Mode, Umask Mode
 	Open        OpenMode
 	Exclusive   bool
+	// LeaveUnset allows Created.Unset.
+	LeaveUnset bool
 }
 
 // Created is the result of Create.
@@ -55,6 +57,8 @@ type Created struct {
 	// New is true only if this operation certainly made the file. Otherwise
 	// the caller has yet to check its rights, and to truncate it if it wants to.
 	New bool
+	// Unset is the mode and times that the call had no room for, and that the caller has to set. The mode so far is no looser.
+	Unset SetAttr
 }
 
 // Verifier is an opaque value that changes when the server may have lost what it stands for.

@@ -65,6 +65,9 @@ type File interface {
 	Read(ctx context.Context, offset uint64, into buf.Span) (ReadResult, error)
 	// Write makes one call, and may take fewer bytes than it is given, but not none.
 	Write(ctx context.Context, offset uint64, data buf.Span, stable bool) (WriteResult, error)
+	// WriteAndSet is a stable Write that also changes the mode or the times, where one call can. set says that it
+	// has, after all the data was safe. Otherwise the change may or may not have been made, and that is no error.
+	WriteAndSet(ctx context.Context, offset uint64, data buf.Span, change SetAttr) (result WriteResult, set bool, err error)
 	Commit(ctx context.Context) (Verifier, Update, error)
 	// SetAttr uses the rights that the file was opened with.
 	SetAttr(ctx context.Context, change SetAttr) (Update, error)

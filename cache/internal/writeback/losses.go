@@ -51,3 +51,10 @@ func (q *Queue) loseLocked(err error) {
 	q.lossCount++
 	q.lost(err, q.lossCount == 1)
 }
+
+// Lose records the failure of something else that programs were promised, to be reported as lost data is.
+func (q *Queue) Lose(err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.loseLocked(err)
+}

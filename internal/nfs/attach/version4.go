@@ -19,7 +19,7 @@ import (
 var errNoVersion = errors.New("the server does not have it")
 
 // closeDelay is long enough for a program to get to its next file, and too short for anyone to miss the CLOSE.
-const closeDelay = 100 * time.Millisecond
+const closeDelay = 500 * time.Millisecond
 
 func (t *Target) attachVersion4(ctx context.Context, export *Export, version options.Version) error {
 	info := export.client.Info()

@@ -24,15 +24,32 @@ func (f *file) Read(ctx context.Context, offset uint64, into buf.Span) (nfs.Read
 }
 
 func (f *file) Write(ctx context.Context, offset uint64, data buf.Span, stable bool) (nfs.WriteResult, error) {
-	targets := object(f.handle)
-	if err := f.ops.admit(ctx, targets); err != nil {
+	if err := f.admitData(ctx, data); err != nil {
 		return nfs.WriteResult{}, err
 	}
-	data.Retain()
-	return start(ctx, f.ops, targets, func(ctx context.Context) (nfs.WriteResult, error) {
+	return start(ctx, f.ops, object(f.handle), func(ctx context.Context) (nfs.WriteResult, error) {
 		defer data.Release()
 		return f.remote.Write(ctx, offset, data, stable)
 	}, nil)
+}
+
+func (f *file) WriteAndSet(ctx context.Context, offset uint64, data buf.Span, change nfs.SetAttr) (nfs.WriteResult, bool, error) {
+	if err := f.admitData(ctx, data); err != nil {
+		return nfs.WriteResult{}, false, err
+	}
+	return unpaired(start(ctx, f.ops, object(f.handle), func(ctx context.Context) (pair[nfs.WriteResult, bool], error) {
+		defer data.Release()
+		return paired(f.remote.WriteAndSet(ctx, offset, data, change))
+	}, nil))
+}
+
+// admitData admits a write, and takes a reference to its data, which may outlast the caller.
+func (f *file) admitData(ctx context.Context, data buf.Span) error {
+	err := f.ops.admit(ctx, object(f.handle))
+	if err == nil {
+		data.Retain()
+	}
+	return err
 }
 
 func (f *file) Commit(ctx context.Context) (nfs.Verifier, nfs.Update, error) {

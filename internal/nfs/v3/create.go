@@ -63,7 +63,7 @@ func (c *client) make(ctx context.Context, procedure rpc.Procedure, who *nfs.Ide
 
 func (c *client) Create(ctx context.Context, who *nfs.Identity, name nfs.Name, spec nfs.NewFile) (created nfs.Created, err error) {
 	if spec.Exclusive {
-		created, err = c.createExclusive(ctx, who, name, spec.Mode&^spec.Umask)
+		created, err = c.createExclusive(ctx, who, name, spec.Mode&^spec.Umask, spec.LeaveUnset)
 	} else {
 		created, err = c.createOrFind(ctx, who, name, spec.Mode&^spec.Umask)
 	}
@@ -110,7 +110,7 @@ func (c *client) createGuarded(ctx context.Context, who *nfs.Identity, name nfs.
 	return nfs.Created{Entry: entry, Dir: dir, New: err == nil}, err
 }
 
-func (c *client) createExclusive(ctx context.Context, who *nfs.Identity, name nfs.Name, mode nfs.Mode) (nfs.Created, error) {
+func (c *client) createExclusive(ctx context.Context, who *nfs.Identity, name nfs.Name, mode nfs.Mode, leaveUnset bool) (nfs.Created, error) {
 	args := nameArgs(name)
 	args.Uint32(uint32(wire.Exclusive))
 	args.Uint64(uint64(nfs.NewCreateVerifier()))
@@ -122,6 +122,10 @@ func (c *client) createExclusive(ctx context.Context, who *nfs.Identity, name nf
 		return nfs.Created{Dir: dir}, err
 	}
 	// The call had no room for attributes, and the server may have stored its verifier in the times (RFC 1813 §3.3.8).
+	if leaveUnset && entry.Attr.Mode&^mode == 0 {
+		born := &nfs.SetTime{Time: entry.Attr.Ctime}
+		return nfs.Created{Entry: entry, Dir: dir, New: true, Unset: nfs.SetAttr{Mode: &mode, Atime: born, Mtime: born}}, nil
+	}
 	now := &nfs.SetTime{Now: true}
 	update, err := c.SetAttr(ctx, who, entry.Handle, nfs.SetAttr{Mode: &mode, Atime: now, Mtime: now})
 	if err == nil {

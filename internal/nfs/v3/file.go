@@ -143,6 +143,11 @@ func (f *file) Write(ctx context.Context, offset uint64, data buf.Span, stable b
 	return result, nil
 }
 
+func (f *file) WriteAndSet(ctx context.Context, offset uint64, data buf.Span, _ nfs.SetAttr) (nfs.WriteResult, bool, error) {
+	result, err := f.Write(ctx, offset, data, true)
+	return result, false, err
+}
+
 func (f *file) Commit(ctx context.Context) (verifier nfs.Verifier, update nfs.Update, err error) {
 	const wholeFile = 0
 	err = f.call(ctx, f.newRangeCall(wire.Commit, 0, wholeFile), func(r *rpc.Reply, ok bool) {

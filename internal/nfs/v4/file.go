@@ -66,18 +66,32 @@ func (c *client) read(ctx context.Context, who *nfs.Identity, handle nfs.Handle,
 }
 
 func (f *file) Write(ctx context.Context, offset uint64, data buf.Span, stable bool) (nfs.WriteResult, error) {
+	result, _, err := f.write(ctx, offset, data, stable, nil)
+	return result, err
+}
+
+func (f *file) WriteAndSet(ctx context.Context, offset uint64, data buf.Span, change nfs.SetAttr) (nfs.WriteResult, bool, error) {
+	result, ranThrough, err := f.write(ctx, offset, data, true, wire.Set(change, f.client.owners))
+	return result, ranThrough && result.Stable && result.Count == data.Len(), err
+}
+
+// write also applies settings, unless they are nil. ranThrough says that every operation succeeded.
+func (f *file) write(ctx context.Context, offset uint64, data buf.Span, stable bool, settings *wire.Settings) (_ nfs.WriteResult, ranThrough bool, _ error) {
 	data = data.Slice(0, min(data.Len(), f.client.limits.MaxWrite))
 	var result nfs.WriteResult
 	var attrs wire.Attrs
 	err := f.use(ctx, wire.OpWrite, nfs.OpenWrite, func(compound *wire.Compound, id wire.StateID) {
 		compound.Write(id, offset, data, stable, &result)
-		f.client.thenGetAttr(compound, &attrs)
+		if compound.Optionally(); settings != nil {
+			compound.SetAttr(wire.StateID{}, settings)
+		}
+		f.client.getAttr(compound, &attrs)
 	})
 	if err != nil {
-		return nfs.WriteResult{}, err
+		return nfs.WriteResult{}, false, err
 	}
 	result.After = attrs.Object()
-	return result, nil
+	return result, result.After != nil, nil
 }
 
 // Commit goes ahead after a lost lock: it changes no data, and may be for that of other Files.

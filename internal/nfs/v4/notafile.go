@@ -20,6 +20,10 @@ func (notAFile) Write(context.Context, uint64, buf.Span, bool) (nfs.WriteResult,
 	return nfs.WriteResult{}, nfs.ErrWrongType
 }
 
+func (notAFile) WriteAndSet(context.Context, uint64, buf.Span, nfs.SetAttr) (nfs.WriteResult, bool, error) {
+	return nfs.WriteResult{}, false, nfs.ErrWrongType
+}
+
 func (notAFile) Commit(context.Context) (nfs.Verifier, nfs.Update, error) {
 	return 0, nfs.Update{}, nfs.ErrWrongType
 }

@@ -10,8 +10,6 @@ import (
 )
 
 const (
-	userPrefix = "user."
-	aclName    = "system.nfs4_acl"
 	// usualKeys is a run of keys that still fits an inline reply.
 	usualKeys = 2048
 	// maxKeyList is the most that listxattr(2) returns.
@@ -20,7 +18,7 @@ const (
 
 // userKey returns what the server calls a user's attribute (RFC 8276 §3).
 func userKey(name string) (string, error) {
-	key, found := strings.CutPrefix(name, userPrefix)
+	key, found := strings.CutPrefix(name, nfs.UserXattrPrefix)
 	switch {
 	case !found:
 		return "", nfs.ErrNotSupported
@@ -31,7 +29,7 @@ func userKey(name string) (string, error) {
 	}
 }
 
-func (c *client) isACL(name string) bool { return name == aclName && (c.acls || c.nested.Load()) }
+func (c *client) isACL(name string) bool { return name == nfs.ACLXattr && (c.acls || c.nested.Load()) }
 
 func (c *client) doOptional(ctx context.Context, op wire.Op, compound *wire.Compound) error {
 	return c.optional(op, func() error { return c.session.Do(ctx, compound) })
@@ -142,8 +140,8 @@ func (c *client) ListXattrs(ctx context.Context, who *nfs.Identity, object nfs.H
 			return nil, err
 		}
 		for _, key := range run.Keys {
-			names = append(names, userPrefix+key)
-			total += len(userPrefix) + len(key) + 1
+			names = append(names, nfs.UserXattrPrefix+key)
+			total += len(nfs.UserXattrPrefix) + len(key) + 1
 		}
 		if total > maxKeyList {
 			return nil, nfs.ErrXattrTooBig
