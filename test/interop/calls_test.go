@@ -14,7 +14,7 @@ func TestInteropCallsOfCommonOperations(t *testing.T) {
 	fscases.PinCalls(t, rig.Knfsd("/export", "3", "rdma"), fscases.Version3Cost)
 	fscases.PinCalls(t, rig.Knfsd("/export", "4.2", "rdma"), fscases.Cost{
 		"stat": "LOOKUP=1", "absent twice": "LOOKUP=1", "read": "READ=1", "read again": "OPEN=1",
-		"create": "CLOSE=1 LOOKUP=1 OPEN=1 WRITE=1", "chmod": "SETATTR=1", "mkdir": "CREATE=1 LOOKUP=1",
+		"create": "LOOKUP=1 OPEN=1 WRITE=1", "chmod": "SETATTR=1", "mkdir": "CREATE=1 LOOKUP=1",
 		"rename": "LOOKUP=1 RENAME=1", "remove": "LOOKUP=1 REMOVE=1", "list": "ACCESS=1 READDIR=1",
 	})
 }
@@ -23,9 +23,10 @@ func TestInteropCallsForEachSmallFile(t *testing.T) {
 	memory := inMemory(t, "64m")
 	onGanesha, _ := ganesha(t)
 	for _, version := range []string{"3", "4.2"} {
-		t.Run("knfsd "+version, func(t *testing.T) { fscases.PinSmallFileCalls(t, rig.Knfsd(memory, version, "rdma")) })
-		t.Run("Ganesha "+version, func(t *testing.T) { fscases.PinSmallFileCalls(t, onGanesha.With("vers="+version)) })
+		t.Run("knfsd "+version, func(t *testing.T) { fscases.PinSmallFileCalls(t, rig.Knfsd(memory, version, "rdma"), fscases.Atomic) })
 	}
+	t.Run("Ganesha 3", func(t *testing.T) { fscases.PinSmallFileCalls(t, onGanesha.With("vers=3"), fscases.Atomic) })
+	t.Run("Ganesha 4.2", func(t *testing.T) { fscases.PinSmallFileCalls(t, onGanesha.With("vers=4.2"), fscases.NotAtomic) })
 }
 
 func TestInteropALongListingCostsFewCalls(t *testing.T) {

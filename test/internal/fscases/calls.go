@@ -37,10 +37,10 @@ func PinCalls(t *testing.T, export rig.Export, want Cost) {
 	} {
 		before := m.Stats(t)
 		rig.Shell(t, dir, step.script)
-		// A close happens in the background, and so do lease renewals.
 		rig.Eventually(t, step.name+" is over", func() bool { return m.Stats(t).Cache.OpenFiles.Load() == 0 })
 		calls := rig.CallsBetween(before, m.Stats(t))
-		maps.DeleteFunc(calls, func(procedure string, _ int64) bool { return procedure == "SEQUENCE" })
+		// A timer sends these, if no other call has come by that they could ride on.
+		maps.DeleteFunc(calls, func(procedure string, _ int64) bool { return procedure == "SEQUENCE" || procedure == "CLOSE" })
 		got := strings.ReplaceAll(strings.Trim(fmt.Sprint(calls)[len("map"):], "[]"), ":", "=")
 		if got != want[step.name] {
 			t.Errorf("%s costs %q, want %q", step.name, got, want[step.name])

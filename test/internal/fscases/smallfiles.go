@@ -15,8 +15,17 @@ const (
 	overhead = 24
 )
 
+// ChangeInfo is how a server reports the change that a call made to a directory (RFC 8881, section 3.3.8).
+type ChangeInfo bool
+
+// Unless it is atomic, another client's change may hide behind ours, and names have to be looked up again.
+const (
+	Atomic    ChangeInfo = true
+	NotAtomic ChangeInfo = false
+)
+
 // PinSmallFileCalls checks the calls that each 4 KiB file costs, on a server that is reached by export.
-func PinSmallFileCalls(t *testing.T, export rig.Export) {
+func PinSmallFileCalls(t *testing.T, export rig.Export, changes ChangeInfo) {
 	rig.NeedPrograms(t, "rsync")
 	local, name := t.TempDir(), rig.Name()
 	rig.Shell(t, local, "mkdir files")
@@ -35,6 +44,7 @@ func PinSmallFileCalls(t *testing.T, export rig.Export) {
 		m = export.With(options).Mount(t)
 		rig.Shell(t, m.Dir, "mkdir -p "+name)
 	}
+	var lookupsAgain int
 	costs := func(work, script string, version4, version3 int) {
 		t.Helper()
 		before := m.Stats(t)
@@ -47,7 +57,7 @@ func PinSmallFileCalls(t *testing.T, export rig.Export) {
 		for _, count := range calls {
 			total += int(count)
 		}
-		if t.Logf("%s: %v", work, calls); total < each*(smallFiles-overhead) || total > each*smallFiles+overhead {
+		if t.Logf("%s: %v", work, calls); total < each*(smallFiles-overhead) || total > (each+lookupsAgain)*smallFiles+overhead {
 			t.Errorf("%s costs %d calls for %d files, want %d for each", work, total, smallFiles, each)
 		}
 	}
@@ -57,7 +67,15 @@ func PinSmallFileCalls(t *testing.T, export rig.Export) {
 	remount("actimeo=60")
 	costs("tar -x", "tar -xf LOCAL/files.tar", 3, 4)
 	costs("cp -a", "cp -a LOCAL/files copied", 3, 4)
-	costs("rsync -a", "rsync -a LOCAL/files/ synced", 9, 10)
+	changesNames := func(work, script string, version4, version3 int) {
+		t.Helper()
+		if changes == NotAtomic {
+			lookupsAgain = 1
+		}
+		costs(work, script, version4, version3)
+		lookupsAgain = 0
+	}
+	changesNames("rsync -a", "rsync -a LOCAL/files/ synced", 9, 10)
 	remount("actimeo=60")
 	rig.Shell(t, m.Path(name), "ls -l files")
 	costs("a cold read, shuffled", shuffled, 1, 2)
@@ -69,5 +87,5 @@ func PinSmallFileCalls(t *testing.T, export rig.Export) {
 	remount("nocto,actimeo=600")
 	rig.Shell(t, m.Path(name), shuffled)
 	costs("again, with nocto", shuffled, 0, 0)
-	costs("rm -r", "rm -r files", 1, 1)
+	changesNames("rm -r", "rm -r files", 1, 1)
 }
