@@ -27,7 +27,10 @@ func (n *node) merge(update nfs.Update, sent moment, from origin) {
 // mergeLocked takes in what a call that was sent at the given moment said about n. It is the
 // only place where the server's attributes are taken in, and where other clients' changes are noticed.
 func (n *node) mergeLocked(update nfs.Update, sent moment, from origin) {
-	n.changedHere = n.changedHere || from == mutated
+	if from == mutated {
+		n.changedHere, n.still.since = true, n.fs.clock.now()
+		n.still.noteData(sent)
+	}
 	after := update.After
 	if after == nil || !n.is(after) {
 		if from == mutated || after != nil {
@@ -44,11 +47,15 @@ func (n *node) mergeLocked(update nfs.Update, sent moment, from origin) {
 		return
 	}
 
+	if same && after.Atime != n.attr.Atime && from == observed && !n.changedHere {
+		n.still.noteAccess(after, n.fs.clock.now())
+	}
 	bounds := n.lifetimes()
 	switch {
 	case !same:
 		n.noteChangeLocked(update, from)
 		n.lifetime, n.merged = bounds.Min, n.fs.clock.stamp()
+		n.still.since = n.merged
 	case sent > n.fetched.add(n.lifetime):
 		n.lifetime = min(max(2*n.lifetime, bounds.Min), bounds.Max)
 	}
@@ -81,6 +88,9 @@ func (n *node) noteChangeLocked(update nfs.Update, from origin) {
 	if from == mutated || writing {
 		n.kernel.Changed()
 		return
+	}
+	if n.fs.settings.Load().Immutable && n.kind == nfs.Regular && (after.Size != n.attr.Size || after.Mtime != n.attr.Mtime) {
+		n.changedAfterAll.Store(true)
 	}
 	n.maybeRenamed = true
 	n.invalidateDataLocked()

@@ -31,8 +31,14 @@ type directory struct {
 	names  map[string]binding
 	absent map[string]moment
 	// leases says until when the kernel may use a name without asking.
-	leases map[string]moment
-	pages  map[nfs.Cookie]*page
+	leases   map[string]moment
+	pages    map[nfs.Cookie]*page
+	bookmark bookmark
+	// descent is nil unless a listing has shown subdirectories. fetching is closed when the first page has been fetched ahead.
+	descent  *descent
+	fetching chan struct{}
+	// inDescent says that a program came here from the parent's listing.
+	inDescent bool
 	// mutated is when this mount last altered the names.
 	mutated moment
 	// silly holds the open files that have a silly name here.
@@ -44,6 +50,8 @@ type binding struct {
 	confirmed moment
 	// listed says that the name came from a listing and has not been looked up since.
 	listed bool
+	// entered says that the name's directory has been opened since the name was last listed or looked up.
+	entered bool
 }
 
 func newDirectory(n *node) *directory {

@@ -44,6 +44,7 @@ const maxLostNames = 1000
 type filesystem struct {
 	ops      *order.Ops
 	limits   nfs.Limits
+	rootFSID nfs.FSID
 	settings atomic.Pointer[options.Cache]
 	log      *logrus.Logger
 	counters *stats.Cache
@@ -59,13 +60,17 @@ type filesystem struct {
 	inodes   inodeNumbers
 	pages    pageQueue
 	siblings siblings
+	loans    loans
+	// listingAhead counts the directories that are being fetched ahead.
+	listingAhead atomic.Int32
 	// smallOpens counts the opens of small files.
 	smallOpens atomic.Uint32
 	// accepted holds the changeKinds that the server has let the creator of a file make.
-	accepted atomic.Uint32
-	open     shard.Map[*content, *content]
-	lost     lostFiles
-	tellLoss atomic.Pointer[func(path string, err error)]
+	accepted    atomic.Uint32
+	open        shard.Map[*content, *content]
+	lost        lostFiles
+	warnChanged sync.Once
+	tellLoss    atomic.Pointer[func(path string, err error)]
 
 	kernel  pagecache.Kernel
 	memory  *budget.Budget
@@ -75,7 +80,7 @@ type filesystem struct {
 }
 
 func newFS(ops nfs.Ops, settings options.Cache, log *logrus.Logger) *filesystem {
-	fs := &filesystem{limits: ops.Limits(), log: log, counters: &stats.Cache{}, clock: clock{born: time.Now()}}
+	fs := &filesystem{limits: ops.Limits(), rootFSID: ops.Root().Attr.FSID, log: log, counters: &stats.Cache{}, clock: clock{born: time.Now()}}
 	fs.settings.Store(&settings)
 	fs.life, fs.abandon = context.WithCancel(context.Background())
 	fs.ops = order.New(fs.life, ops)
@@ -144,6 +149,7 @@ func (fs *filesystem) Sync(ctx context.Context) error {
 // AwaitClosed returns when the server has answered the changes of killed programs, and has been told of
 // every file that no program has open any more. After it and Sync, Close has nothing to wait for.
 func (fs *filesystem) AwaitClosed(ctx context.Context) error {
+	fs.loans.endAll()
 	if err := fs.ops.Settle(ctx); err != nil {
 		return err
 	}
@@ -161,6 +167,7 @@ func (fs *filesystem) AwaitClosed(ctx context.Context) error {
 func (fs *filesystem) Close(ctx context.Context) error {
 	fs.claimed.Store(true)
 	defer context.AfterFunc(ctx, fs.abandon)()
+	fs.loans.endAll()
 	for c := range fs.open.Values() {
 		for _, f := range c.heldFiles() {
 			f.Release()

@@ -68,6 +68,7 @@ func (fs *filesystem) OpenDir(ctx context.Context, who *nfs.Identity, id vfs.Nod
 	if n.dir == nil {
 		return nil, syscall.ENOTDIR
 	}
+	n.dir.enter(who)
 	access, err := n.rightsAtOpen(ctx, who)
 	if err == nil {
 		err = n.confirmNames(ctx, who)
@@ -112,6 +113,7 @@ func (d *listing) Read(ctx context.Context, offset uint64, lookups bool, take fu
 // rewind makes a second pass see the directory as it is now, as rewinddir(3) promises.
 func (d *listing) rewind(ctx context.Context) error {
 	d.page = nil
+	d.node.dir.with(func() { d.node.dir.descent = nil })
 	if again := d.started; !again || d.fs.settings.Load().NoCloseToOpen {
 		d.started = true
 		return nil
@@ -198,6 +200,9 @@ func (d *listing) emit(offset uint64, entries []nfs.DirEntry, lookups bool, take
 				n.unreference(1)
 			}
 			return taken, true
+		}
+		if n != nil && n.dir != nil {
+			d.node.dir.with(func() { d.node.dir.noteSubdirectoryLocked(listed.Name) })
 		}
 		taken = true
 		d.passed++

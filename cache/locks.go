@@ -11,7 +11,7 @@ import (
 func (f *file) Remote() nfs.File { return f.remote }
 
 // Lock takes or converts a lock. If another is in the way it fails with EAGAIN, or if
-// interrupt is not nil waits until that is closed. It then drops what is cached of the file.
+// interrupt is not nil waits until that is closed. It then drops what is cached of the file, unless that is proven right.
 func (f *file) Lock(ctx context.Context, lock vfs.Lock, interrupt <-chan struct{}) error {
 	if err := f.publish(ctx); err != nil { // The new lock may be weaker than one that it replaces.
 		return err
@@ -19,13 +19,19 @@ func (f *file) Lock(ctx context.Context, lock vfs.Lock, interrupt <-chan struct{
 	if err := f.locks.Lock(ctx, f, lock, interrupt); err != nil {
 		return f.node.checkStale(err)
 	}
-	// The attributes are not trusted to show a change: two can fall within one tick of the server's clock.
-	f.node.markForRevalidation()
-	f.node.kernel.Changed()
+	n := f.node
+	f.noteUse()
+	n.markForRevalidation()
+	// The lock is held whatever this says. After a failure the attributes stay marked, and the pages are dropped.
+	if n.revalidate(ctx, f.who) == nil && n.provenUnchanged() {
+		return nil
+	}
+	n.with(func() { n.still.firstRead = 0 })
+	n.kernel.Changed()
 	f.ahead.Invalidate()
-	// The lock is held whatever these say. After a failure the attributes stay marked, and the pages are still dropped.
-	_ = f.node.revalidate(ctx, f.who)
-	_ = f.node.kernel.DropPages(ctx)
+	if version, _ := n.kernel.Version(); n.kernel.DropPages(ctx) == nil {
+		n.kernel.Cached(version)
+	}
 	return nil
 }
 

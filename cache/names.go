@@ -94,7 +94,7 @@ func (l link) lookUpHere(createsNothing func() bool) (_ vfs.Entry, known bool, _
 	// A name that was just listed, or leads to other known names, is likely to be right. A kernel
 	// that asks although its lease still runs has a reason, such as a stale handle.
 	likely := dirFresh && fresh && leased <= now && (b.listed || n.dir != nil && n.dir.size.Load() > 0)
-	if usable := promised || likely && createsNothing != nil && createsNothing(); !usable || !n.tryReference() {
+	if usable := promised || fresh && fs.settings.Load().Immutable || likely && createsNothing != nil && createsNothing(); !usable || !n.tryReference() {
 		return vfs.Entry{}, false, nil
 	}
 	lease := d.lease()

@@ -29,7 +29,9 @@ type node struct {
 	references atomic.Int64
 	// used is the ID of the newest node when this one was made or last opened.
 	used atomic.Uint64
-	kind nfs.FileType
+	// changedAfterAll says that the file's data has changed on an immutable mount.
+	changedAfterAll atomic.Bool
+	kind            nfs.FileType
 
 	// mu guards the rest.
 	mu   invariant.Mutex
@@ -40,6 +42,7 @@ type node struct {
 	invalidated moment
 	lifetime    time.Duration
 	rights      []grant
+	still       stillness
 
 	// link is the latest name that it was found under, if any, and otherLinks are the rest.
 	link       link
@@ -66,7 +69,7 @@ type node struct {
 func newNode(fs *filesystem, id vfs.NodeID, entry nfs.Entry, sent, invalidated moment) *node {
 	n := &node{
 		fs: fs, id: id, handle: entry.Handle, fileID: entry.Attr.FileID, inode: fs.inodes.of(&entry.Attr), kind: entry.Attr.Type,
-		attr: entry.Attr, fetched: sent, merged: sent, invalidated: invalidated,
+		attr: entry.Attr, fetched: sent, merged: sent, invalidated: invalidated, still: stillness{since: fs.clock.now()},
 	}
 	n.mu.Guards, n.lifetime = n, n.lifetimes().Min
 	n.kernel.Init(&fs.kernel, id)

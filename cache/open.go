@@ -15,6 +15,20 @@ func (fs *filesystem) Open(ctx context.Context, who *nfs.Identity, id vfs.NodeID
 	if err != nil {
 		return nil, err
 	}
+	f, err := n.open(ctx, who, flags)
+	if err != nil {
+		return nil, err
+	}
+	if n.kernel.DropStaleAttributes(); n.mayHideData() {
+		n.kernel.DropAttributes()
+	}
+	n.kernel.AnnounceSize(ctx, f.content)
+	return f, nil
+}
+
+// open waits for no page of the kernel's, so it may run during a READ.
+func (n *node) open(ctx context.Context, who *nfs.Identity, flags int) (*file, error) {
+	fs := n.fs
 	mode, _ := nfs.OpenModeOf(flags)
 	if mode == nfs.OpenRead && flags&syscall.O_DIRECT == 0 {
 		fs.siblings.fetchAfter(who, n)
@@ -59,10 +73,6 @@ func (fs *filesystem) Open(ctx context.Context, who *nfs.Identity, id vfs.NodeID
 		return nil, err
 	}
 	f.comparePages()
-	if n.kernel.DropStaleAttributes(); n.mayHideData() {
-		n.kernel.DropAttributes()
-	}
-	n.kernel.AnnounceSize(ctx, f.content)
 	return f, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/sys/wait"
 )
 
 // maxListedEntries bounds the entries in cached pages.
@@ -73,11 +74,24 @@ func (d *directory) cachedPage(start nfs.Cookie) (p *page) {
 	return nil
 }
 
-// page returns a cached page while the directory is unchanged and the page's attributes
+// freshPage returns a cached page while the directory is unchanged and the page's attributes
 // are fresh. Fetching it again costs one call; refreshing each entry would cost hundreds.
-func (d *directory) page(ctx context.Context, who *nfs.Identity, position nfs.Position) (*page, error) {
+func (d *directory) freshPage(start nfs.Cookie) *page {
 	fs := d.node.fs
-	if p := d.cachedPage(position.Cookie); p != nil && fs.clock.now() < p.sent.add(fs.settings.Load().FileAttributes.Min) {
+	if p := d.cachedPage(start); p != nil && fs.clock.now() < p.sent.add(fs.settings.Load().FileAttributes.Min) {
+		return p
+	}
+	return nil
+}
+
+func (d *directory) page(ctx context.Context, who *nfs.Identity, position nfs.Position) (*page, error) {
+	var fetching chan struct{}
+	if d.with(func() { fetching = d.fetching }); fetching != nil && position.Cookie == 0 {
+		if err := wait.For(ctx, fetching); err != nil {
+			return nil, err
+		}
+	}
+	if p := d.freshPage(position.Cookie); p != nil {
 		return p, nil
 	}
 	return d.fetchPage(ctx, who, position)

@@ -38,6 +38,10 @@ func (f *file) Read(ctx context.Context, offset uint64, length int, flags int, d
 		}
 		data = append(data, span)
 	}
+	if f.node.changedAfterAll.Load() {
+		data.Release()
+		return nil, f.node.refuseChanged()
+	}
 	if flags&syscall.O_DIRECT == 0 && offset+uint64(length) >= size {
 		f.node.kernel.ReadToEnd(f.version)
 	}
@@ -90,6 +94,7 @@ func (f *file) fill(ctx context.Context, offset uint64, into buf.Span, expected,
 			end = min(end, xdr.Padded(expected))
 		}
 		sent := f.fs.calling(ctx)
+		f.node.noteReading(sent)
 		result, err := f.remote.Read(ctx, offset+uint64(n), into.Slice(n, min(end, n+f.fs.limits.MaxRead)))
 		if err = f.node.record(result.Update, sent, observed, err); err != nil {
 			return 0, err

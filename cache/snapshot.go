@@ -49,6 +49,7 @@ func (n *node) takeSnapshot(ctx context.Context, read func(into buf.Span, sent m
 		}
 	}
 	s.sent = n.fs.calling(ctx)
+	n.noteReading(s.sent)
 	result := read(into, s.sent)
 	if result != nil && result.After != nil {
 		n.merge(result.Update, s.sent, observed)

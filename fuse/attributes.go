@@ -41,7 +41,11 @@ func (f *filesystem) fillAttr(out *gofuse.Attr, a *vfs.Attr) {
 
 func (f *filesystem) fillEntry(out *gofuse.EntryOut, entry *vfs.Entry) {
 	out.NodeId = uint64(entry.Node)
-	out.SetEntryTimeout(f.kernel.lease(entry.NameFresh))
+	if f.fs.Settings.Immutable {
+		out.SetEntryTimeout(entry.NameFresh)
+	} else {
+		out.SetEntryTimeout(f.kernel.lease(entry.NameFresh))
+	}
 	out.SetAttrTimeout(entry.Fresh)
 	f.fillAttr(&out.Attr, &entry.Attr)
 }

@@ -37,6 +37,9 @@ func (f *filesystem) bypassesPages(flags uint32) bool {
 }
 
 func (f *filesystem) Open(_ <-chan struct{}, in *gofuse.OpenIn, out *gofuse.OpenOut) gofuse.Status {
+	if f.needsNoOpens() && f.kernel.skipsOpens && !f.fs.Settings.DirectIO {
+		return gofuse.ENOSYS
+	}
 	return f.handle(&in.InHeader, func(r *request) error {
 		flags := int(in.Flags)
 		return f.retries.follow(r, &flags, func(early fetched) (err error) {
@@ -107,6 +110,9 @@ func (f *filesystem) write(in *gofuse.WriteIn, data buf.Span) gofuse.Status {
 }
 
 func (f *filesystem) Flush(_ <-chan struct{}, in *gofuse.FlushIn) gofuse.Status {
+	if f.fs.Settings.Immutable {
+		return gofuse.ENOSYS
+	}
 	return f.handleFile(&in.InHeader, in.Fh, func(r *request, file vfs.File) error {
 		return cmp.Or(file.Flush(r), file.ReleaseLocks(r, vfs.LockOwner{ID: in.LockOwner}))
 	})
@@ -117,6 +123,9 @@ func (f *filesystem) Fsync(_ <-chan struct{}, in *gofuse.FsyncIn) gofuse.Status 
 }
 
 func (f *filesystem) Release(_ <-chan struct{}, in *gofuse.ReleaseIn) {
+	if in.Fh == noHandle {
+		return
+	}
 	f.handleFile(&in.InHeader, in.Fh, func(_ *request, file vfs.File) error {
 		f.files.remove(in.Fh)
 		file.Release()

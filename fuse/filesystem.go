@@ -103,6 +103,14 @@ func (f *filesystem) handle(header *gofuse.InHeader, work func(*request) error) 
 // handleFile is handle for a request on an open file.
 func (f *filesystem) handleFile(header *gofuse.InHeader, fh uint64, work func(*request, vfs.File) error) gofuse.Status {
 	return f.handle(header, func(r *request) error {
+		if fh == noHandle && f.needsNoOpens() {
+			file, err := f.fs.Borrow(r, r.node)
+			if err != nil {
+				return err
+			}
+			defer file.Release()
+			return work(r, file)
+		}
 		file, found := f.files.get(fh)
 		if !found {
 			return syscall.EBADF

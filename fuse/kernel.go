@@ -23,6 +23,8 @@ type kernel struct {
 	mixesDirect bool
 	// prunes says that it (6.18 or later) can be asked to forget a node.
 	prunes bool
+	// skipsOpens and skipsOpenDirs say that it (3.14 and 5.1 or later) can do without them.
+	skipsOpens, skipsOpenDirs bool
 
 	waiters *waiters
 
@@ -35,6 +37,7 @@ func (k *kernel) learn(greeting gofuse.InitIn) {
 	offered := greeting.Flags64()
 	k.expires, k.mixesDirect = offered&gofuse.CAP_HAS_EXPIRE_ONLY != 0, offered&gofuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
 	k.prunes = greeting.SupportsNotify(gofuse.NOTIFY_PRUNE)
+	k.skipsOpens, k.skipsOpenDirs = offered&gofuse.CAP_NO_OPEN_SUPPORT != 0, offered&gofuse.CAP_NO_OPENDIR_SUPPORT != 0
 }
 
 // detach returns when no invalidation uses the device, and none will again.

@@ -1,10 +1,12 @@
 package fuse
 
 import (
+	"errors"
 	"syscall"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
+	"rdmafs/internal/options"
 	"rdmafs/internal/vfs"
 )
 
@@ -19,7 +21,7 @@ func (f *filesystem) handleEntry(header *gofuse.InHeader, out *gofuse.EntryOut, 
 	})
 }
 
-// Lookup never lets the kernel remember an absent name, so that the cache alone says when that ends.
+// Lookup lets the kernel remember an absent name only on an immutable mount, so that the cache alone says when that ends.
 func (f *filesystem) Lookup(_ <-chan struct{}, header *gofuse.InHeader, name string, out *gofuse.EntryOut) gofuse.Status {
 	return f.handleEntry(header, out, func(r *request) (vfs.Entry, error) {
 		if err := f.handed.intercept(r, name); err != nil {
@@ -29,6 +31,9 @@ func (f *filesystem) Lookup(_ <-chan struct{}, header *gofuse.InHeader, name str
 			return probe.answer()
 		}
 		entry, err := f.retries.lookUp(r, f.fs, r.name(name))
+		if errors.Is(err, syscall.ENOENT) && f.trustsKernel() {
+			return vfs.Entry{NameFresh: options.Forever}, nil
+		}
 		if err != nil {
 			err = f.harmlessRefusal(r, r.name(name), err)
 		}
@@ -86,6 +91,9 @@ func (f *filesystem) Rename(_ <-chan struct{}, in *gofuse.RenameIn, from, to str
 }
 
 func (f *filesystem) OpenDir(_ <-chan struct{}, in *gofuse.OpenIn, out *gofuse.OpenOut) gofuse.Status {
+	if f.needsNoOpens() && f.kernel.skipsOpenDirs {
+		return gofuse.ENOSYS
+	}
 	return f.handle(&in.InHeader, func(r *request) error {
 		dir, err := f.fs.OpenDir(r, r.who(), r.node)
 		if err == nil {
@@ -119,6 +127,13 @@ func (f *filesystem) ReadDirPlus(_ <-chan struct{}, in *gofuse.ReadIn, out *gofu
 
 func (f *filesystem) readDir(in *gofuse.ReadIn, lookups bool, take func(*vfs.DirEntry) bool) gofuse.Status {
 	return f.handle(&in.InHeader, func(r *request) error {
+		if in.Fh == noHandle && f.needsNoOpens() {
+			dir, err := f.fs.BorrowDir(r.node)
+			if err != nil {
+				return err
+			}
+			return dir.Read(r, in.Offset, lookups, take)
+		}
 		dir, found := f.dirs.get(in.Fh &^ directoryHandle)
 		if !found {
 			return syscall.EBADF

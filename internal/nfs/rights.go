@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openExec is the flag with which Linux opens a file to execute it.
-const openExec = 0x20
+// OpenToExecute is the flag with which Linux opens a file to execute it.
+const OpenToExecute = 0x20
 
 // OpenModeOf returns what the flags of open(2) open a file for, and the rights, of R_OK, W_OK and X_OK, that this takes.
 func OpenModeOf(flags int) (mode OpenMode, mask uint32) {
@@ -21,7 +21,7 @@ func OpenModeOf(flags int) (mode OpenMode, mask uint32) {
 	default:
 		mode, mask = OpenRead|OpenWrite, unix.R_OK|unix.W_OK
 	}
-	if flags&openExec != 0 {
+	if flags&OpenToExecute != 0 {
 		mask = unix.X_OK
 	}
 	if flags&syscall.O_TRUNC != 0 {

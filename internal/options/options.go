@@ -2,6 +2,7 @@
 package options
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -93,6 +94,9 @@ type Server struct {
 // Lifetime bounds how long attributes are trusted. It grows from Min while they do not change.
 type Lifetime struct{ Min, Max time.Duration }
 
+// Forever is the lifetime of everything on an immutable mount.
+const Forever = 10 * 365 * 24 * time.Hour
+
 // Lookups says which results of lookups are cached.
 type Lookups uint8
 
@@ -109,6 +113,8 @@ type Cache struct {
 	FileAttributes, DirAttributes Lifetime
 	Lookups                       Lookups
 	NoCloseToOpen, Sync           bool
+	// Immutable says that nothing on the export changes while it is mounted.
+	Immutable bool
 	// Shared says that more than one user can reach the mount.
 	Shared bool
 }
@@ -130,7 +136,9 @@ type Kernel struct {
 	AllowOther         bool
 	DefaultPermissions bool
 	// DirectIO keeps reads and writes out of the kernel's page cache.
-	DirectIO   bool
+	DirectIO bool
+	// Immutable lets the kernel keep what it has learnt for good.
+	Immutable  bool
 	LocalLocks LocalLocks
 	// UID and GID, if set, are shown as the owner of every file.
 	UID, GID *uint32
@@ -225,6 +233,9 @@ func (m *Mount) reconcile() error {
 	if m.noAttributeCache {
 		m.Cache.FileAttributes, m.Cache.DirAttributes, m.Cache.Sync = Lifetime{}, Lifetime{}, true
 	}
+	if err := m.reconcileImmutable(); err != nil {
+		return err
+	}
 	m.Cache.Sync = m.Cache.Sync || m.eagerWrites
 	if m.Daemon.Background && !m.retryGiven {
 		m.Daemon.Retry = backgroundRetry
@@ -234,6 +245,20 @@ func (m *Mount) reconcile() error {
 	}
 	m.Cache.Shared, m.Server.Shared = m.Kernel.AllowOther, m.Kernel.AllowOther
 	return m.Server.checkKerberos()
+}
+
+// reconcileImmutable overrules rw, since mount(8) adds that by itself.
+func (m *Mount) reconcileImmutable() error {
+	switch {
+	case !m.Cache.Immutable:
+		return nil
+	case m.noAttributeCache || m.Cache.Lookups != LookupAll:
+		return errors.New("immutable caches everything, which contradicts noac and lookupcache: drop one of them")
+	}
+	m.Cache.FileAttributes, m.Cache.DirAttributes, m.Cache.NoCloseToOpen = Lifetime{Forever, Forever}, Lifetime{Forever, Forever}, true
+	m.Kernel.Immutable, m.Kernel.LocalLocks = true, LocalAll
+	m.Kernel.Flags |= syscall.MS_RDONLY
+	return nil
 }
 
 // ForTheMounter names the options that are set, and that only the program that calls mount(2) can obey.

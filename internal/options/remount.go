@@ -36,8 +36,13 @@ func Remount(present, negotiated, given string) (merged string, settings *Mount,
 	if settings.noAttributeCache && !repeats(present+",ac", strings.Join(changes, ","), attributeTimes) {
 		return "", nil, errors.New("the attribute times do nothing under noac, which cannot be dropped from a live mount: unmount and mount again")
 	}
+	if settings.Cache.Immutable && !repeats(strings.Join(slices.DeleteFunc(Split(present), isImmutable), ","), strings.Join(changes, ","), attributeTimes) {
+		return "", nil, errors.New("the attribute times do nothing under immutable, which cannot be dropped from a live mount: unmount and mount again")
+	}
 	return merged, settings, nil
 }
+
+func isImmutable(item string) bool { return item == "immutable" }
 
 func rowOf(item string) *Option {
 	name, _, _ := strings.Cut(item, "=")

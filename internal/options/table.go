@@ -124,6 +124,8 @@ var cacheOptions = []Option{
 	flag("ac noac", "ac", "noac caches no attributes and implies sync.", when("noac", func(m *Mount) *bool { return &m.noAttributeCache })),
 	flag("cto nocto", "cto", "Whether each open asks the server if the file has changed.",
 		when("nocto", func(m *Mount) *bool { return &m.Cache.NoCloseToOpen })),
+	flag("immutable", "", "Nothing on the export changes while it is mounted, so nothing that is cached is asked for again. It implies ro, nocto and nolock, and overrules the attribute times.",
+		when("immutable", func(m *Mount) *bool { return &m.Cache.Immutable })),
 	valued("lookupcache", "all|positive|none", "all", "Cache names that exist and names that do not, only the first, or neither.",
 		oneOf(func(m *Mount) *Lookups { return &m.Cache.Lookups },
 			map[string]Lookups{"all": LookupAll, "positive": LookupPositive, "pos": LookupPositive, "none": LookupNone})),

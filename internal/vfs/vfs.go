@@ -60,6 +60,9 @@ type FS interface {
 	Create(ctx context.Context, who *Identity, name Name, perm, umask Mode, flags int) (Entry, File, error)
 	CreateUnnamed(ctx context.Context, who *Identity, dir NodeID, perm, umask Mode, flags int) (Entry, File, error)
 	OpenDir(ctx context.Context, who *Identity, id NodeID) (Dir, error)
+	// Borrow and BorrowDir stand in for the opens that the kernel skips on an immutable mount. Each serves one request.
+	Borrow(ctx context.Context, id NodeID) (File, error)
+	BorrowDir(id NodeID) (Dir, error)
 
 	GetXattr(ctx context.Context, who *Identity, id NodeID, name string) ([]byte, error)
 	ListXattrs(ctx context.Context, who *Identity, id NodeID) ([]string, error)

@@ -41,3 +41,12 @@ func TestInteropALongListingCostsFewCalls(t *testing.T) {
 		}
 	}
 }
+
+func TestInteropCallsThatAreSaved(t *testing.T) {
+	memory := inMemory(t, "64m")
+	onGanesha, _ := ganesha(t)
+	for _, version := range []string{"3", "4.2"} {
+		t.Run("knfsd "+version, func(t *testing.T) { fscases.RunShortcuts(t, rig.Knfsd(memory, version, "rdma"), fscases.Locks) })
+	}
+	t.Run("Ganesha 4.2", func(t *testing.T) { fscases.RunShortcuts(t, onGanesha.With("vers=4.2"), fscases.Locks) })
+}

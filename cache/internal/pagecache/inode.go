@@ -64,7 +64,9 @@ func (i *Inode) Version() (version Version, cached bool) {
 }
 
 // Cached notes that the kernel has dropped every page that is older than version.
-func (i *Inode) Cached(version Version) { i.with(func() { i.cached = version }) }
+func (i *Inode) Cached(version Version) {
+	i.with(func() { i.cached += Version(max(0, int32(version-i.cached))) })
+}
 
 // ReadToEnd notes that the kernel has been given the last page of a version.
 func (i *Inode) ReadToEnd(version Version) { i.with(func() { i.whole = version + 1 }) }

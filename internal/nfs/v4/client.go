@@ -124,6 +124,9 @@ func New(ctx context.Context, conn Conn, path string, config Config) (nfs.Ops, e
 func (c *client) askLimits(ctx context.Context) error {
 	wanted := wire.Bitmap{}.With(wire.AttrSupported, wire.AttrMaxFileSize, wire.AttrMaxName,
 		wire.AttrMaxRead, wire.AttrMaxWrite, wire.AttrExclusiveCreate)
+	if c.config.Minor == lastMinor {
+		wanted = wanted.With(wire.AttrChangeType)
+	}
 	var attrs wire.Attrs
 	if err := c.ask(ctx, nil, c.root.Handle, wanted, &attrs); err != nil {
 		return rpc.Named("GETATTR", err)
@@ -131,11 +134,12 @@ func (c *client) askLimits(ctx context.Context) error {
 	granted := c.session.Limits()
 	request, reply := uint64(granted.MaxRequest-session.Overhead), uint64(granted.MaxReply-session.Overhead)
 	c.limits = nfs.Limits{
-		Version:     fmt.Sprintf("4.%d", c.config.Minor),
-		MaxRead:     nfs.TransferSize(min(cmp.Or(attrs.MaxRead, reply), reply), c.config.MaxRead),
-		MaxWrite:    nfs.TransferSize(min(cmp.Or(attrs.MaxWrite, request), request), c.config.MaxWrite),
-		MaxName:     int(min(cmp.Or(attrs.MaxName, nfs.UsualMaxName), nfs.MaxName)),
-		MaxFileSize: min(cmp.Or(attrs.MaxFileSize, math.MaxInt64), math.MaxInt64),
+		Version:      fmt.Sprintf("4.%d", c.config.Minor),
+		MaxRead:      nfs.TransferSize(min(cmp.Or(attrs.MaxRead, reply), reply), c.config.MaxRead),
+		MaxWrite:     nfs.TransferSize(min(cmp.Or(attrs.MaxWrite, request), request), c.config.MaxWrite),
+		MaxName:      int(min(cmp.Or(attrs.MaxName, nfs.UsualMaxName), nfs.MaxName)),
+		MaxFileSize:  min(cmp.Or(attrs.MaxFileSize, math.MaxInt64), math.MaxInt64),
+		ChangeCounts: attrs.ChangeCounts,
 	}
 	c.listingSize = nfs.TransferSize(reply, nfs.ListingSize(c.limits.MaxRead))
 	c.acls, c.exclusiveCreate = attrs.Supported.Has(wire.AttrACL), attrs.ExclusiveCreate.Has(wire.AttrMode)

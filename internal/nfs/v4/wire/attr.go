@@ -33,7 +33,12 @@ type Attrs struct {
 	Lease                          time.Duration
 	MaxFileSize, MaxRead, MaxWrite uint64
 	MaxName                        uint32
+	// ChangeCounts says that the change attribute moves with every change, and not with a clock.
+	ChangeCounts bool
 }
+
+// changeIsTime is the first change_attr_type4 that is no counter (RFC 7862 §12.2.3).
+const changeIsTime = 3
 
 // Object returns the attributes of the object, or nil if the essential ones are not there.
 func (a *Attrs) Object() *nfs.Attr {
@@ -152,6 +157,8 @@ func (a *Attrs) decodeFilesystemValue(d *xdr.Decoder, attribute Attribute) {
 		a.Space.FreeBytes = d.Uint64()
 	case AttrSpaceTotal:
 		a.Space.TotalBytes = d.Uint64()
+	case AttrChangeType:
+		a.ChangeCounts = d.Uint32() < changeIsTime
 	case AttrExclusiveCreate:
 		a.ExclusiveCreate = decodeBitmap(d)
 	default:

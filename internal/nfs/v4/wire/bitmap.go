@@ -44,6 +44,7 @@ const (
 	AttrSetMtime        Attribute = 54
 	AttrMountedOn       Attribute = 55
 	AttrExclusiveCreate Attribute = 75
+	AttrChangeType      Attribute = 79
 	AttrModeUmask       Attribute = 81
 	AttrXattrSupport    Attribute = 82
 )
