@@ -124,9 +124,6 @@ func New(ctx context.Context, conn Conn, path string, config Config) (nfs.Ops, e
 func (c *client) askLimits(ctx context.Context) error {
 	wanted := wire.Bitmap{}.With(wire.AttrSupported, wire.AttrMaxFileSize, wire.AttrMaxName,
 		wire.AttrMaxRead, wire.AttrMaxWrite, wire.AttrExclusiveCreate)
-	if c.config.Minor == lastMinor {
-		wanted = wanted.With(wire.AttrChangeType)
-	}
 	var attrs wire.Attrs
 	if err := c.ask(ctx, nil, c.root.Handle, wanted, &attrs); err != nil {
 		return rpc.Named("GETATTR", err)
@@ -134,12 +131,11 @@ func (c *client) askLimits(ctx context.Context) error {
 	granted := c.session.Limits()
 	request, reply := uint64(granted.MaxRequest-session.Overhead), uint64(granted.MaxReply-session.Overhead)
 	c.limits = nfs.Limits{
-		Version:      fmt.Sprintf("4.%d", c.config.Minor),
-		MaxRead:      nfs.TransferSize(min(cmp.Or(attrs.MaxRead, reply), reply), c.config.MaxRead),
-		MaxWrite:     nfs.TransferSize(min(cmp.Or(attrs.MaxWrite, request), request), c.config.MaxWrite),
-		MaxName:      int(min(cmp.Or(attrs.MaxName, nfs.UsualMaxName), nfs.MaxName)),
-		MaxFileSize:  min(cmp.Or(attrs.MaxFileSize, math.MaxInt64), math.MaxInt64),
-		ChangeCounts: attrs.ChangeCounts,
+		Version:     fmt.Sprintf("4.%d", c.config.Minor),
+		MaxRead:     nfs.TransferSize(min(cmp.Or(attrs.MaxRead, reply), reply), c.config.MaxRead),
+		MaxWrite:    nfs.TransferSize(min(cmp.Or(attrs.MaxWrite, request), request), c.config.MaxWrite),
+		MaxName:     int(min(cmp.Or(attrs.MaxName, nfs.UsualMaxName), nfs.MaxName)),
+		MaxFileSize: min(cmp.Or(attrs.MaxFileSize, math.MaxInt64), math.MaxInt64),
 	}
 	c.listingSize = nfs.TransferSize(reply, nfs.ListingSize(c.limits.MaxRead))
 	c.acls, c.exclusiveCreate = attrs.Supported.Has(wire.AttrACL), attrs.ExclusiveCreate.Has(wire.AttrMode)
@@ -154,6 +150,10 @@ func (c *client) askLimits(ctx context.Context) error {
 		c.lack(wire.OpGetXattr, wire.OpSetXattr, wire.OpRemoveXattr, wire.OpListXattrs)
 	}
 	c.limits.Xattrs = userXattrs || c.acls
+	// This takes a call of its own, because Ganesha refuses a GETATTR that names an attribute which it lacks.
+	if c.config.Minor == lastMinor && attrs.Supported.Has(wire.AttrChangeType) {
+		c.limits.ChangeCounts = c.ask(ctx, nil, c.root.Handle, wire.Bitmap{}.With(wire.AttrChangeType), &attrs) == nil && attrs.ChangeCounts
+	}
 	return nil
 }
 

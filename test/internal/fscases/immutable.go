@@ -14,12 +14,12 @@ import (
 func immutable(t *testing.T, export rig.Export) {
 	name, writer := rig.Name(), export.Mount(t)
 	rig.Shell(t, writer.Dir, "mkdir "+name+"; cd "+name+`; mkdir -p many a/b/c; echo deep >a/b/c/f; ln -s a/b link; : >empty
-		cp /bin/true program; echo before >changing; echo before >going; perl -e 'open F, ">many/a-rather-long-name-$_" for 1..3000'`)
+		cp /bin/true program; echo before >changing; echo before >going; perl -e 'open F, ">many/a-rather-long-name-$_" for 1..300'`)
 	large := rig.Noise(1, 3<<20+5)
 	rig.WriteFile(t, writer.Path(name+"/large"), large)
 	const survey = `ls -lR --time-style=full-iso many a | grep -v ^total | cksum; cat a/b/c/f link/c/f empty large | cksum; ./program; ! test -e absent`
 	want := rig.Shell(t, writer.Path(name), survey)
-	m := export.With("immutable,rw").Mount(t)
+	m := export.With("immutable,rw,rsize=8K") // Listings then take several pages..Mount(t)
 	dir := m.Path(name)
 
 	t.Run("a second pass needs neither the server nor the daemon", func(t *testing.T) {
