@@ -41,6 +41,9 @@ type fakeServer struct {
 	refuse error
 	// removed says that "f" has no name left, though its handle still works. oldLinks keeps that out of its link count.
 	removed, oldLinks bool
+	// gone has the server refuse to read "f". atime is its access time, in seconds after its last change.
+	gone  bool
+	atime int64
 	// keep is each small open's Keep.
 	keep func(context.Context) error
 	// pages answers listings.
@@ -137,7 +140,7 @@ func (s *fakeServer) attr(object nfs.Handle) *nfs.Attr {
 	if s.removed && !s.oldLinks {
 		links = 0
 	}
-	return &nfs.Attr{Type: nfs.Regular, FileID: 2, Links: links, Size: uint64(len(s.data)), Used: uint64(len(s.data)), Change: s.change}
+	return &nfs.Attr{Type: nfs.Regular, FileID: 2, Links: links, Size: uint64(len(s.data)), Used: uint64(len(s.data)), Change: s.change, Atime: nfs.Time{Seconds: s.atime}}
 }
 
 func (s *fakeServer) portion(n int) int {
@@ -220,14 +223,18 @@ func (s *fakeServer) OpenSmall(ctx context.Context, who *nfs.Identity, file nfs.
 
 func (f fakeFile) Close(context.Context) error { return nil }
 
-func (f fakeFile) Read(_ context.Context, offset uint64, into buf.Span) (result nfs.ReadResult, _ error) {
+func (f fakeFile) Read(_ context.Context, offset uint64, into buf.Span) (result nfs.ReadResult, err error) {
 	f.serve("READ", func() {
+		if f.gone {
+			err = nfs.ErrStale
+			return
+		}
 		rest := f.data[min(int(offset), len(f.data)):]
 		n := copy(into.Bytes[:f.portion(into.Len())], rest)
 		f.readBytes += n
 		result = nfs.ReadResult{Count: n, EOF: n == len(rest), Update: nfs.Update{After: f.attr("f")}}
 	})
-	return result, nil
+	return result, err
 }
 
 func (f fakeFile) Write(ctx context.Context, offset uint64, data buf.Span, stable bool) (result nfs.WriteResult, err error) {

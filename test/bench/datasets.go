@@ -35,14 +35,21 @@ func prepareEpoch(later bool) func(turn) ([]string, error) {
 		}
 		before := exec.Command("ls")
 		if later {
-			before = exec.Command("sh", "-c", "ls | xargs cat")
+			before = exec.Command("sh", "-c", "ls | xargs cat >/dev/null")
 		}
 		before.Dir = t.client
-		return []string{"xargs", "-a", list, "cat"}, before.Run()
+		return []string{"sh", "-c", `xargs -a "$0" cat >/dev/null`, list}, before.Run()
 	}
 }
 
-func verifyEpoch(t turn, output []byte) error {
+// verifyEpoch reads the files again, because a pipe would take longer than they do.
+func verifyEpoch(t turn, _ []byte) error {
+	again := exec.Command("xargs", "-a", filepath.Join(t.scratch, "names"), "cat")
+	again.Dir = t.client
+	output, err := again.Output()
+	if err != nil {
+		return err
+	}
 	if len(output) != t.amount*page {
 		return fmt.Errorf("the epoch read %d of %d bytes", len(output), t.amount*page)
 	}

@@ -17,7 +17,7 @@ type unit string
 const (
 	mebibytes   unit = "MiB"
 	files       unit = "files"
-	directories unit = "directories"
+	directories unit = "dirs"
 	reads       unit = "reads"
 )
 

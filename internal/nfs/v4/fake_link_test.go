@@ -65,8 +65,9 @@ type world struct {
 	held   []func()
 	link   *link
 	// largest is the greatest bound on a reply so far.
-	largest int
-	soft    bool
+	largest    int
+	soft       bool
+	closeDelay time.Duration
 }
 
 type option func(*world, *rpc.Config)
@@ -98,7 +99,7 @@ func dial(t *testing.T, test func(*testing.T, *world), options ...option) {
 }
 
 func (w *world) mount(path string, minor uint32) (err error) {
-	w.Ops, err = nfs4.New(w.t.Context(), w.conn, path, nfs4.Config{Minor: minor, Owner: "test", Soft: w.soft, Callbacks: w.callbacks, Log: w.logger})
+	w.Ops, err = nfs4.New(w.t.Context(), w.conn, path, nfs4.Config{Minor: minor, Owner: "test", Soft: w.soft, CloseDelay: w.closeDelay, Callbacks: w.callbacks, Log: w.logger})
 	return err
 }
 

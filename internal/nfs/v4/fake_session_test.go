@@ -114,6 +114,8 @@ type compound struct {
 	results        xdr.Encoder
 	count          uint32
 	current, saved *object
+	// opened is the current stateid (RFC 8881 §16.2.3.1.2).
+	opened v4.Stateid4
 }
 
 func (s *server) answer(xid rpc.XID, call *v4.Compound4args) []byte {

@@ -110,6 +110,9 @@ func (s *serverState) stateID() *v4.Stateid4 { return &v4.Stateid4{Seqid: 1, Oth
 
 // on runs work on the state that id names, if that is good, and of kind unless kind is empty.
 func (c *compound) on(id v4.Stateid4, kind stateKind, work func(*serverState) (io.WriterTo, v4.Nfsstat4)) (io.WriterTo, v4.Nfsstat4) {
+	if id == (v4.Stateid4{Seqid: 1}) {
+		id = c.opened
+	}
 	switch state := c.states[id.Other]; {
 	case state == nil || kind != "" && (state.kind != kind || state.object != c.current):
 		return nil, v4.NFS4ERR_BAD_STATEID
@@ -209,6 +212,7 @@ func (c *compound) open(args *v4.Open4args) (io.WriterTo, v4.Nfsstat4) {
 	}
 	state, mode := c.grant(openState, string(args.Owner.Owner)), args.ShareAccess&v4.OPEN4_SHARE_ACCESS_BOTH
 	state.mode, state.asked, result.Stateid = state.mode|mode, append(state.asked, mode), *state.stateID()
+	c.opened = result.Stateid
 	if wanted := args.ShareAccess&v4.OPEN4_SHARE_ACCESS_WANT_READ_DELEG != 0; wanted || c.writeDelegations {
 		delegation := c.grant(delegationState, "client")
 		delegation.mode = v4.OPEN4_SHARE_ACCESS_READ
