@@ -14,6 +14,9 @@ func TestMeanings(t *testing.T) {
 			return m.Cache.Size == 256<<20 && m.Server.Timeout == time.Minute && m.Server.RDMAPort == 20049 && m.Server.GiveUp == 0 &&
 				m.Cache.DirAttributes == Lifetime{30 * time.Second, time.Minute} && m.Kernel.Flags == syscall.MS_NOSUID|syscall.MS_NODEV
 		},
+		"immutable,rw,lock,actimeo=1": func(m *Mount) bool {
+			return m.Kernel.Flags&syscall.MS_RDONLY != 0 && m.Kernel.LocalLocks == LocalAll && m.Cache.NoCloseToOpen && m.Cache.FileAttributes.Min == Forever
+		},
 		// What /proc/mounts and fstab hold for the kernel's client.
 		"rw,relatime,vers=3,rsize=1048576,wsize=1048576,namlen=255,hard,proto=rdma,port=20049,timeo=600,retrans=2,sec=sys," +
 			"mountaddr=10.0.0.1,mountvers=3,mountproto=tcp,local_lock=none,addr=10.0.0.1,clientaddr=10.0.0.2": func(m *Mount) bool {
@@ -51,6 +54,7 @@ func TestMeanings(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	for list, says := range map[string]string{
+		"immutable,noac":           "contradicts",
 		"frobnicate":               "unknown option",
 		"port":                     "port=PORT",
 		"port=70000":               "65535",

@@ -15,6 +15,7 @@ func TestRemount(t *testing.T) {
 		{given: "sloppy,frobnicate"},
 		{present: "noac,actimeo=5", given: "noac,actimeo=5,timeo=1", merged: "noac,actimeo=5,timeo=1"},
 		{present: "noac", given: "actimeo=5", refusal: "the attribute times do nothing under noac"},
+		{present: "immutable", given: "actimeo=5", refusal: "the attribute times do nothing under immutable"},
 		{present: "ro", given: "rw,timeo=1,soft", refusal: "rw, soft cannot"},
 		{given: "vers=3,tcp,rsize=4096,noac,nocto,logfile=x,uid=1,auto_unmount", refusal: "vers=3, tcp, rsize=4096, noac, nocto, logfile=x, uid=1, auto_unmount cannot"},
 	} {
