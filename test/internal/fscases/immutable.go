@@ -19,7 +19,7 @@ func immutable(t *testing.T, export rig.Export) {
 	rig.WriteFile(t, writer.Path(name+"/large"), large)
 	const survey = `ls -lR --time-style=full-iso many a | grep -v ^total | cksum; cat a/b/c/f link/c/f empty large | cksum; ./program; ! test -e absent`
 	want := rig.Shell(t, writer.Path(name), survey)
-	m := export.With("immutable,rw,rsize=8K") // Listings then take several pages..Mount(t)
+	m := export.With("immutable,rw,rsize=8K").Mount(t) // Listings then take several pages.
 	dir := m.Path(name)
 
 	t.Run("a second pass needs neither the server nor the daemon", func(t *testing.T) {
