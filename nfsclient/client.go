@@ -3,8 +3,8 @@
 //
 // # Names
 //
-// A name is a slash-separated path from the top of the export, with or without a leading slash.
-// Symbolic links are followed within the export. A name or a link that leads out of it, as every
+// A name is a slash-separated path from the top of the export, or from a [Dir], with or without a leading slash.
+// Symbolic links are followed within that directory. A name or a link that leads out of it, as every
 // absolute link does, fails with EXDEV.
 //
 // # Consistency
@@ -27,6 +27,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"sync"
 	"syscall"
 
@@ -47,6 +48,8 @@ var errCached = errors.New("this client belongs to a cache, which would not see 
 type Dialer struct {
 	// Log is told which transport was chosen, and of outages. Nil discards.
 	Log *logrus.Logger
+	// Logger, if set, is told in Log's place.
+	Logger *slog.Logger
 }
 
 // Dial is the Dial of a zero Dialer.
@@ -58,6 +61,9 @@ func Dial(ctx context.Context, source, options string) (*Client, error) {
 // and "vers=4.2,proto=rdma". The options about caching and the kernel take effect only if the client
 // is mounted, and those about the daemon (bg, retry, logging) never. ctx bounds only the dialling.
 func (d Dialer) Dial(ctx context.Context, source, options string) (*Client, error) {
+	if d.Logger != nil {
+		d.Log = forwardTo(d.Logger)
+	}
 	export, err := attach.Dial(ctx, source, options, d.Log)
 	if err != nil {
 		return nil, err
@@ -68,7 +74,9 @@ func (d Dialer) Dial(ctx context.Context, source, options string) (*Client, erro
 type dialled = handoff.Sealed[*attach.Dialled]
 
 // Client is a connection to one export. It reconnects by itself, and may be used concurrently.
+// It has the methods of the export's top directory.
 type Client struct {
+	*Dir
 	dialled
 	ops      *order.Ops
 	limits   nfs.Limits
@@ -94,11 +102,17 @@ func newClient(export *attach.Dialled) *Client {
 	c.life, c.end = context.WithCancel(context.Background())
 	changes, endChanges := context.WithCancel(context.Background())
 	c.ops, c.endChanges = order.New(changes, export.Ops), endChanges
+	c.Dir = c.dirAt(export.Ops.Root().Handle)
 	return c
 }
 
 // run does the work of one call, under a context that Close ends too.
 func (c *Client) run(ctx context.Context, work func(context.Context) error) error {
+	return asErrno(c.runRaw(ctx, work))
+}
+
+// runRaw is run for a part of a call, whose caller needs the server's own status.
+func (c *Client) runRaw(ctx context.Context, work func(context.Context) error) error {
 	if err := c.admit(ctx); err != nil {
 		return err
 	}
@@ -110,6 +124,10 @@ func (c *Client) run(ctx context.Context, work func(context.Context) error) erro
 	if errors.Is(err, context.Canceled) && c.life.Err() != nil {
 		return fs.ErrClosed
 	}
+	return err
+}
+
+func asErrno(err error) error {
 	if status, ok := err.(nfs.Status); ok { //nolint:errorlint // A wrapped status comes with an explanation, which is kept.
 		return status.Errno() // os.IsNotExist and its like know only this.
 	}

@@ -1,55 +1,106 @@
 package nfsclient
 
 import (
+	"cmp"
+	"context"
 	"io"
+	"os"
 
+	"rdmafs/internal/buf"
+	"rdmafs/internal/engine"
 	"rdmafs/internal/nfs"
 )
 
-// A copy's buffer grows from the first size to the last, at which it fills the pipeline.
-const (
-	firstCopyBuffer = 64 << 10
-	lastCopyBuffer  = maxPieces * nfs.MaxTransfer
-)
+// The other end of a copy is the program's own code, which may block or use this file or its client.
+// So it runs outside the calls, on the caller's goroutine, and only the pieces are calls.
 
-// WriteTo implements [io.WriterTo], so that [io.Copy] reads the file in large, pipelined runs.
-func (f *File) WriteTo(w io.Writer) (int64, error) { return copyLarge(w, f) }
-
-// ReadFrom implements [io.ReaderFrom], so that [io.Copy] writes the file in large, pipelined
-// runs. It gathers up to 16 MiB before it writes, however slowly r yields them.
-func (f *File) ReadFrom(r io.Reader) (int64, error) { return copyLarge(f, r) }
-
-func copyLarge(w io.Writer, r io.Reader) (total int64, err error) {
-	buffer := make([]byte, firstCopyBuffer)
-	for {
-		n, readErr := fill(r, buffer)
-		if n > 0 {
-			written, err := w.Write(buffer[:n])
-			if total += int64(written); err == nil && written < n {
-				err = io.ErrShortWrite
-			}
-			if err != nil {
-				return total, err
-			}
-		}
-		if readErr == io.EOF { //nolint:errorlint // A reader returns it bare.
-			return total, nil
-		}
-		if readErr != nil {
-			return total, readErr
-		}
-		if len(buffer) < lastCopyBuffer {
-			buffer = make([]byte, 4*len(buffer))
-		}
-	}
+// pieceByPiece is an open file on which each READ, WRITE and COMMIT is a call of its own.
+type pieceByPiece struct {
+	nfs.File
+	file *File
 }
 
-// fill is io.ReadFull, but keeps the end of the input apart from an input that was cut short.
-func fill(r io.Reader, buffer []byte) (n int, err error) {
-	for n < len(buffer) && err == nil {
-		var more int
-		more, err = r.Read(buffer[n:])
-		n += more
+func (p pieceByPiece) Read(_ context.Context, offset uint64, into buf.Span) (result nfs.ReadResult, err error) {
+	err = p.file.run("read", func(ctx context.Context) (err error) {
+		result, err = p.File.Read(ctx, offset, into)
+		return err
+	})
+	return result, err
+}
+
+func (p pieceByPiece) Write(_ context.Context, offset uint64, data buf.Span, stable bool) (result nfs.WriteResult, err error) {
+	err = p.file.run("write", func(ctx context.Context) (err error) {
+		if err = p.file.shared.checkWrite(int64(offset), data.Len()); err == nil {
+			result, err = p.File.Write(ctx, offset, data, stable)
+		}
+		return err
+	})
+	return result, err
+}
+
+func (p pieceByPiece) Commit(context.Context) (verifier nfs.Verifier, update nfs.Update, err error) {
+	err = p.file.run("write", func(ctx context.Context) (err error) {
+		verifier, update, err = p.File.Commit(ctx)
+		return err
+	})
+	return verifier, update, err
+}
+
+// claim returns the offset at which a copy starts, once check has passed. advance moves on from it.
+func (f *File) claim(op string, check func(context.Context) error) (offset int64, err error) {
+	_, err = f.runAtOffset(op, func(ctx context.Context) (int, error) {
+		err := check(ctx)
+		offset = f.shared.offset
+		return 0, err
+	})
+	return offset, err
+}
+
+func (f *File) advance(n int64) {
+	f.shared.position.Lock()
+	defer f.shared.position.Unlock()
+	f.shared.offset += n
+}
+
+// WriteTo implements [io.WriterTo], so that [io.Copy] reads ahead while w is busy.
+func (f *File) WriteTo(w io.Writer) (int64, error) {
+	var source engine.Source
+	offset, err := f.claim("read", func(context.Context) (err error) {
+		source, err = f.shared.source(f.shared.offset, 0)
+		return err
+	})
+	if err != nil {
+		return 0, err
 	}
+	source.File = pieceByPiece{source.File, f}
+	var n int64
+	if to, ours := w.(*File); ours && to.shared.flag&os.O_APPEND == 0 { // Its Write would wait for each piece to be safe.
+		n, err = to.pipeline(func(sink *engine.Writer, at int64) error { return source.PutTo(f.ctx, sink, offset, at) })
+	} else {
+		n, err = source.WriteTo(f.ctx, w, offset)
+	}
+	f.advance(n)
 	return n, err
+}
+
+// ReadFrom implements [io.ReaderFrom], so that [io.Copy] keeps writing while earlier data is committed.
+// It gathers up to 2 MiB before it writes, however slowly r yields them. The bytes that it counts are on stable storage.
+func (f *File) ReadFrom(r io.Reader) (int64, error) {
+	if f.shared.flag&os.O_APPEND != 0 { // Each piece goes to where the end is by then.
+		return io.CopyBuffer(struct{ io.Writer }{f}, struct{ io.Reader }{r}, make([]byte, engine.MaxPieces*nfs.MaxTransfer))
+	}
+	return f.pipeline(func(sink *engine.Writer, at int64) error { return sink.PutAll(at, r) })
+}
+
+func (f *File) pipeline(put func(sink *engine.Writer, offset int64) error) (int64, error) {
+	s := f.shared
+	offset, err := f.claim("write", func(context.Context) error { return s.checkWrite(s.offset, 0) })
+	if err != nil {
+		return 0, err
+	}
+	sink := engine.NewWriter(f.ctx, pieceByPiece{s.remote, f}, s.client.limits.MaxWrite)
+	err = put(sink, offset)
+	n, unsafe := sink.Finish(nfs.SetAttr{})
+	f.advance(n)
+	return n, cmp.Or(unsafe, err)
 }

@@ -121,12 +121,8 @@ func (f *File) WriteAt(p []byte, offset int64) (n int, err error) {
 func (f *File) Write(p []byte) (int, error) {
 	s := f.shared
 	return f.runAtOffset("write", func(ctx context.Context) (int, error) {
-		if s.flag&os.O_APPEND != 0 {
-			attr, err := s.stat(ctx)
-			if err != nil {
-				return 0, err
-			}
-			s.offset = int64(attr.Size)
+		if err := s.seekToAppend(ctx); err != nil {
+			return 0, err
 		}
 		return s.writeAt(ctx, p, s.offset)
 	})
@@ -172,7 +168,7 @@ func (f *openFile) origin(ctx context.Context, whence int) (int64, error) {
 	return 0, syscall.EINVAL
 }
 
-// Stat describes the file as [Client.Stat] does.
+// Stat describes the file as [Dir.Stat] does.
 func (f *File) Stat() (info fs.FileInfo, err error) {
 	err = f.run("stat", func(ctx context.Context) error {
 		attr, err := f.shared.stat(ctx)

@@ -5,18 +5,19 @@ import (
 	"io/fs"
 )
 
-// FS returns the export as an [fs.FS], whose calls and files are bounded by ctx. It implements
-// [fs.StatFS], [fs.ReadDirFS] and [fs.ReadLinkFS] too, and its files are of type [*File].
-func (c *Client) FS(ctx context.Context) fs.FS { return exportFS{ctx, c} }
+// FS returns the directory as an [fs.FS], whose calls and files are bounded by ctx. It implements
+// [fs.StatFS], [fs.ReadDirFS], [fs.ReadFileFS] and [fs.ReadLinkFS] too, and its files are of type [*File].
+func (d *Dir) FS(ctx context.Context) fs.FS { return exportFS{ctx, d} }
 
 type exportFS struct {
-	ctx    context.Context
-	client *Client
+	ctx context.Context
+	dir *Dir
 }
 
 var _ interface {
 	fs.StatFS
 	fs.ReadDirFS
+	fs.ReadFileFS
 	fs.ReadLinkFS
 } = exportFS{}
 
@@ -29,7 +30,7 @@ func ifValid[T any](e exportFS, op, name string, call func(context.Context, stri
 }
 
 func (e exportFS) Open(name string) (fs.File, error) {
-	f, err := ifValid(e, "open", name, e.client.Open)
+	f, err := ifValid(e, "open", name, e.dir.Open)
 	if err != nil {
 		return nil, err
 	}
@@ -37,17 +38,21 @@ func (e exportFS) Open(name string) (fs.File, error) {
 }
 
 func (e exportFS) Stat(name string) (fs.FileInfo, error) {
-	return ifValid(e, "stat", name, e.client.Stat)
+	return ifValid(e, "stat", name, e.dir.Stat)
 }
 
 func (e exportFS) Lstat(name string) (fs.FileInfo, error) {
-	return ifValid(e, "lstat", name, e.client.Lstat)
+	return ifValid(e, "lstat", name, e.dir.Lstat)
 }
 
 func (e exportFS) ReadDir(name string) ([]fs.DirEntry, error) {
-	return ifValid(e, "readdir", name, e.client.ReadDir)
+	return ifValid(e, "readdir", name, e.dir.ReadDir)
 }
 
 func (e exportFS) ReadLink(name string) (string, error) {
-	return ifValid(e, "readlink", name, e.client.ReadLink)
+	return ifValid(e, "readlink", name, e.dir.ReadLink)
+}
+
+func (e exportFS) ReadFile(name string) ([]byte, error) {
+	return ifValid(e, "open", name, e.dir.ReadFile)
 }

@@ -3,36 +3,34 @@ package nfsclient
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"syscall"
 
+	"rdmafs/internal/engine"
 	"rdmafs/internal/nfs"
 )
 
-var errSpecial = fmt.Errorf("devices, sockets and FIFOs cannot be opened on the server: %w", syscall.ENXIO)
-
 // Open opens a file or a directory for reading.
-func (c *Client) Open(ctx context.Context, name string) (*File, error) {
-	return c.OpenFile(ctx, name, os.O_RDONLY, 0)
+func (d *Dir) Open(ctx context.Context, name string) (*File, error) {
+	return d.OpenFile(ctx, name, os.O_RDONLY, 0)
 }
 
 // Create makes or empties a file, and opens it for reading and writing. A new one has mode 0666 less the umask.
-func (c *Client) Create(ctx context.Context, name string) (*File, error) {
-	return c.OpenFile(ctx, name, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o666)
+func (d *Dir) Create(ctx context.Context, name string) (*File, error) {
+	return d.OpenFile(ctx, name, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o666)
 }
 
 // OpenFile is [os.OpenFile] on the export. It obeys O_NOFOLLOW and O_DIRECTORY too. As on
 // every NFS mount, O_APPEND is not atomic between writers.
 //
 // ctx bounds the opening and all later calls on the file: see [File.WithContext].
-func (c *Client) OpenFile(ctx context.Context, name string, flag int, perm fs.FileMode) (*File, error) {
+func (d *Dir) OpenFile(ctx context.Context, name string, flag int, perm fs.FileMode) (*File, error) {
 	var f *openFile
-	last := lastLink(flag&syscall.O_NOFOLLOW == 0 && !exclusive(flag))
-	err := c.runOn(ctx, "open", name, func(ctx context.Context) error {
-		return c.at(ctx, name, last, func(p *place) error {
-			f = &openFile{client: c, name: name, flag: flag} // A second try may find another kind of object.
+	last := engine.LastLink(flag&syscall.O_NOFOLLOW == 0 && !exclusive(flag))
+	err := d.client.runOn(ctx, "open", name, func(ctx context.Context) error {
+		return d.root.At(ctx, name, last, func(p *engine.Place) error {
+			f = &openFile{client: d.client, name: name, flag: flag} // A second try may find another kind of object.
 			return f.open(ctx, p, perm)
 		})
 	})
@@ -44,31 +42,31 @@ func (c *Client) OpenFile(ctx context.Context, name string, flag int, perm fs.Fi
 
 func exclusive(flag int) bool { return flag&(os.O_CREATE|os.O_EXCL) == os.O_CREATE|os.O_EXCL }
 
-func (f *openFile) open(ctx context.Context, p *place, perm fs.FileMode) error {
+func (f *openFile) open(ctx context.Context, p *engine.Place, perm fs.FileMode) error {
 	mode, _ := nfs.OpenModeOf(f.flag)
 	creating := f.flag&os.O_CREATE != 0
 	switch kind := p.Attr.Type; {
 	case f.flag&syscall.O_DIRECTORY != 0 && creating:
 		return syscall.EINVAL
-	case !p.exists() && !creating:
+	case !p.Exists() && !creating:
 		return syscall.ENOENT
-	case p.exists() && exclusive(f.flag):
+	case p.Exists() && exclusive(f.flag):
 		return syscall.EEXIST
-	case !p.exists() && p.slashed, kind == nfs.Directory && (creating || mode != nfs.OpenRead):
+	case !p.Exists() && p.Slashed, kind == nfs.Directory && (creating || mode != nfs.OpenRead):
 		return syscall.EISDIR
 	case kind == nfs.Directory:
-		f.handle, f.listing = p.Handle, &listing{client: f.client, dir: p.Handle}
+		f.handle, f.listing = p.Handle, newListing(f.client, p.Handle, f.name)
 		return f.checkRights(ctx, nfs.Opened{})
 	case f.flag&syscall.O_DIRECTORY != 0:
 		return syscall.ENOTDIR
 	case kind == nfs.Symlink:
 		return syscall.ELOOP
-	case p.exists() && kind != nfs.Regular:
-		return errSpecial
-	case f.client.readOnly && (!p.exists() || mode != nfs.OpenRead):
+	case p.Exists() && kind != nfs.Regular:
+		return engine.ErrSpecial
+	case f.client.readOnly && (!p.Exists() || mode != nfs.OpenRead):
 		return syscall.EROFS
-	case !p.exists():
-		return f.create(ctx, p.name, nfs.NewFile{Mode: modeOf(perm), Umask: umask(), Open: mode, Exclusive: exclusive(f.flag)})
+	case !p.Exists():
+		return f.create(ctx, p.Name, nfs.NewFile{Mode: modeOf(perm), Umask: umask(), Open: mode, Exclusive: exclusive(f.flag)})
 	}
 	opened, err := f.client.ops.Open(ctx, nil, p.Handle, mode)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"rdmafs/internal/buf"
+	"rdmafs/internal/engine"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/attach"
 	"rdmafs/internal/options"
@@ -158,7 +159,7 @@ func TestALargeReadIsPipelinedAndStopsAtTheEnd(t *testing.T) {
 		n, err := f.ReadAt(got, 0)
 		rig.Want(t, "the error", err, io.EOF)
 		rig.WantBytes(t, got[:n], data)
-		rig.Want(t, "the most calls in flight", export.mostInFlight, maxPieces)
+		rig.Want(t, "the most calls in flight", export.mostInFlight, engine.MaxPieces)
 		rig.Want(t, "the calls", export.calls["READ"], 100)
 	})
 }
@@ -266,7 +267,7 @@ func TestAFileIsClosedEvenIfItsContextHasEnded(t *testing.T) {
 }
 
 func TestAStaleNameIsResolvedAgainButNotForEver(t *testing.T) {
-	for stale, want := range map[int]error{maxTries - 1: nil, maxTries: syscall.ESTALE} {
+	for stale, want := range map[int]error{engine.MaxTries - 1: nil, engine.MaxTries: syscall.ESTALE} {
 		export, f := openFake(t, nil)
 		export.before = func(string, uint64) error {
 			if stale--; stale >= 0 {

@@ -47,6 +47,14 @@ type NewFile struct {
 	Exclusive   bool
 	// LeaveUnset allows Created.Unset.
 	LeaveUnset bool
+	// Content, if not nil, allows Created.Complete. It is not for an exclusive creation.
+	Content *Content
+}
+
+// Content is all the data of a small file, and the attributes to set after it. Nobody may change it afterwards.
+type Content struct {
+	Data []byte
+	Set  SetAttr
 }
 
 // Created is the result of Create.
@@ -59,6 +67,8 @@ type Created struct {
 	New bool
 	// Unset is the mode and times that the call had no room for, and that the caller has to set. The mode so far is no looser.
 	Unset SetAttr
+	// Complete says that the same call has stored the Content durably and closed the file.
+	Complete bool
 }
 
 // Verifier is an opaque value that changes when the server may have lost what it stands for.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/v4/state"
 	"rdmafs/internal/nfs/v4/wire"
@@ -101,19 +102,31 @@ func (c *client) createNew(ctx context.Context, who *nfs.Identity, name nfs.Name
 
 	var attrs wire.Attrs
 	var dir wire.Changed
-	opened, info, err := c.state.Create(ctx, who, name.Dir, creation, spec.Open, func(compound *wire.Compound) {
+	var written nfs.WriteResult
+	made, err := c.state.Create(ctx, who, name.Dir, creation, spec.Open, func(compound *wire.Compound) (closedAt int) {
+		if content := spec.Content; content != nil && len(content.Data) <= c.limits.MaxWrite {
+			return c.fillAndClose(compound, content, &written, &attrs)
+		}
 		if creation.Verifier != 0 {
 			compound.SetAttr(wire.StateID{}, wire.Set(fixTimes, nil))
 		}
 		c.getAttr(compound, &attrs)
 		compound.PutFH(name.Dir)
 		c.getAttr(compound, &dir.Attrs)
+		return 0
 	})
 	if errors.Is(err, state.ErrNoHandle) {
 		return c.openByName(ctx, who, name, spec.Open)
 	}
 	if err != nil {
 		return nfs.Created{}, err
+	}
+	opened := made.File
+	if opened == nil {
+		if attrs.Object() == nil || written.Count != len(spec.Content.Data) || written.Count > 0 && !written.Stable {
+			return c.openByName(ctx, who, name, spec.Open)
+		}
+		return nfs.Created{Entry: nfs.Entry{Handle: made.Handle, Attr: attrs.Attr}, File: notAFile{}, New: true, Complete: true}, nil
 	}
 	if attrs.Object() == nil {
 		if creation.Verifier != 0 {
@@ -124,9 +137,23 @@ func (c *client) createNew(ctx context.Context, who *nfs.Identity, name nfs.Name
 			return nfs.Created{}, err
 		}
 	}
-	dir.Info = info
+	dir.Info = made.Dir
 	return nfs.Created{
 		Entry: nfs.Entry{Handle: opened.Handle(), Attr: attrs.Attr},
 		File:  &file{File: opened, client: c}, Dir: dir.Update(), New: true,
 	}, nil
+}
+
+// fillAndClose follows an OPEN. It returns how many operations have succeeded once the CLOSE has.
+func (c *client) fillAndClose(compound *wire.Compound, content *nfs.Content, written *nfs.WriteResult, attrs *wire.Attrs) (closedAt int) {
+	if len(content.Data) > 0 {
+		compound.Write(wire.StateID{}, 0, buf.Wrap(content.Data), true, written)
+	}
+	if content.Set != (nfs.SetAttr{}) {
+		compound.SetAttr(wire.StateID{}, wire.Set(content.Set, c.owners))
+	}
+	compound.CloseOpened()
+	closedAt = compound.Len()
+	c.getAttr(compound, attrs)
+	return closedAt
 }

@@ -188,11 +188,18 @@ func (u *update) widen(o *open, mode nfs.OpenMode, claim wire.Claim) error {
 // ErrNoHandle is the result of a Create that made the file, but was not told its handle.
 var ErrNoHandle = errors.New("the server withheld the new file's handle")
 
+// Created is the result of Create. File is nil if the compound has closed it too.
+type Created struct {
+	File   *File
+	Handle nfs.Handle
+	Dir    wire.ChangeInfo
+}
+
 // Create makes a file and opens it. ask adds to the compound, in which the new file is then the current one.
-func (t *Table) Create(ctx context.Context, who *nfs.Identity, dir nfs.Handle, creation wire.Creation, mode nfs.OpenMode, ask func(*wire.Compound)) (*File, wire.ChangeInfo, error) {
+// If it adds a CLOSE, it returns the compound's length at that point.
+func (t *Table) Create(ctx context.Context, who *nfs.Identity, dir nfs.Handle, creation wire.Creation, mode nfs.OpenMode, ask func(*wire.Compound) (closedAt int)) (Created, error) {
 	o := &open{who: who, owner: t.nextOwner.Add(1)}
-	var created *File
-	var info wire.ChangeInfo
+	var created Created
 	err := t.session.Run(ctx, func(gen *session.Generation) error {
 		var result wire.OpenResult
 		var handle nfs.Handle
@@ -200,12 +207,18 @@ func (t *Table) Create(ctx context.Context, who *nfs.Identity, dir nfs.Handle, c
 		c.Open(wire.OpenArgs{Owner: wire.Owner{Client: gen.Client(), Open: o.owner}, Mode: mode, Create: &creation}, &result)
 		c.Optionally()
 		c.GetFH(&handle)
-		ask(c)
+		closedAt := ask(c)
 		record := func() *File {
 			t.mu.Lock()
 			defer t.mu.Unlock()
 			f := t.pin(handle)
 			defer t.unpin(f)
+			if closedAt > 0 && c.Succeeded() >= closedAt {
+				if t.adopt(f, result, who, nil); f.nextStep() != nil {
+					t.schedule(f)
+				}
+				return nil
+			}
 			o.grant(result.ID, mode, gen)
 			f.opens = append(f.opens, o)
 			t.adopt(f, result, who, nil)
@@ -213,19 +226,21 @@ func (t *Table) Create(ctx context.Context, who *nfs.Identity, dir nfs.Handle, c
 		}
 		err := gen.Call(ctx, c, func(outcome error) {
 			if outcome == nil && handle != "" {
-				record().Abandon()
+				if unwanted := record(); unwanted != nil {
+					unwanted.Abandon()
+				}
 			}
 		})
 		if err != nil {
 			return err
 		}
-		if info = result.Dir; handle == "" {
+		if handle == "" {
 			return ErrNoHandle
 		}
-		created = record()
+		created = Created{record(), handle, result.Dir}
 		return nil
 	})
-	return created, info, err
+	return created, err
 }
 
 // release ends the use, with whatever locks rest on it alone, and reports whether the server has to be told.

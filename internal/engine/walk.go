@@ -1,0 +1,93 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"syscall"
+
+	"rdmafs/internal/nfs"
+)
+
+// A walk is the caller's own recursion: its visitor calls Each for the directories that it wants to enter, and so can do
+// something before and after their entries. Each visit gets a goroutine if one is free. A file's waits for one; a directory's
+// runs on its lister's instead, since those that hold the others may be waiting for it. Memory thus follows depth and not size.
+
+const (
+	// FilesAtOnce and directoriesAtOnce bound the visits in progress.
+	FilesAtOnce       = 128
+	directoriesAtOnce = 64
+	maxDepth          = nfs.MaxPath / 2
+)
+
+var errLoop = fmt.Errorf("the directory lies within itself, or too deep: %w", syscall.ELOOP)
+
+// Node is an entry that a walk has reached.
+type Node struct {
+	Item
+	// Parent is nil at the start of the walk, where Name is the whole path.
+	Parent *Node
+}
+
+// Path returns the names from the start of the walk on.
+func (n *Node) Path() string {
+	if n.Parent == nil {
+		return n.Name
+	}
+	return strings.TrimSuffix(n.Parent.Path(), "/") + "/" + n.Name
+}
+
+// Pool holds the goroutines of some walks.
+type Pool struct{ files, directories chan struct{} }
+
+// NewPool returns an idle pool, which needs no closing.
+func NewPool() *Pool {
+	return &Pool{make(chan struct{}, FilesAtOnce), make(chan struct{}, directoriesAtOnce)}
+}
+
+// Go runs the visit of an object, as one of a group. That of anything but a directory must not call Go or Each.
+func (p *Pool) Go(group *sync.WaitGroup, kind nfs.FileType, visit func()) {
+	slots := p.files
+	if kind != nfs.Directory {
+		slots <- struct{}{}
+	} else {
+		slots = p.directories
+		select {
+		case slots <- struct{}{}:
+		default:
+			visit()
+			return
+		}
+	}
+	group.Go(func() {
+		defer func() { <-slots }()
+		visit()
+	})
+}
+
+// Each visits a directory's entries in parallel, and returns when all the visits have.
+func (p *Pool) Each(ctx context.Context, ops nfs.Ops, dir *Node, visit func(*Node)) error {
+	depth := 0
+	for above := dir.Parent; above != nil; above = above.Parent {
+		if depth++; above.Handle == dir.Handle || depth > maxDepth {
+			return errLoop
+		}
+	}
+	var visits sync.WaitGroup
+	defer visits.Wait()
+	for l := (&Lister{Ops: ops, Dir: dir.Handle}); !l.Ended; {
+		items, err := l.Next(ctx)
+		if err != nil {
+			return err
+		}
+		for i := range items {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			n := &Node{items[i], dir}
+			p.Go(&visits, n.Attr.Type, func() { visit(n) })
+		}
+	}
+	return nil
+}
