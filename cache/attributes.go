@@ -175,6 +175,9 @@ func (n *node) statLocked(now moment) vfs.Stat {
 	s := vfs.Stat{Attr: n.attr, Fresh: n.remainingLocked(now)}
 	s.FileID, s.Size = n.inode, n.sizeLocked()
 	if n.content != nil {
+		if before := n.content.unread.Load(); before != nil && before.Mtime == s.Mtime {
+			s.Atime = before.Atime
+		}
 		n.content.overlayLocked(&s)
 	}
 	if n.content != nil && n.content.silly != nil && s.Links > 0 {

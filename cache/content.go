@@ -11,6 +11,7 @@ import (
 	"rdmafs/cache/internal/filelock"
 	"rdmafs/cache/internal/readahead"
 	"rdmafs/cache/internal/writeback"
+	"rdmafs/internal/nfs"
 	"rdmafs/internal/sys/invariant"
 	"rdmafs/internal/sys/wait"
 )
@@ -24,6 +25,8 @@ type content struct {
 	locks   *filelock.Table
 	// made is nil unless one of the opens has created the file.
 	made atomic.Pointer[creation]
+	// unread holds the attributes from before an open fetched the data, until a program reads it or sets them.
+	unread atomic.Pointer[nfs.Attr]
 	// closed is closed once the last file is, and the silly name is gone.
 	closed chan struct{}
 

@@ -55,6 +55,9 @@ func (n *node) setAttr(ctx context.Context, who *nfs.Identity, change nfs.SetAtt
 	if change.Size != nil && *change.Size > n.fs.limits.MaxFileSize {
 		return vfs.Stat{}, syscall.EFBIG
 	}
+	if c := n.openContent(); c != nil && change.Atime != nil {
+		c.unread.Store(nil)
+	}
 	made := n.creationBy(who)
 	if made != nil {
 		if held, err := made.hold(ctx, change); held || err != nil {

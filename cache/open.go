@@ -44,6 +44,7 @@ func (n *node) open(ctx context.Context, who *nfs.Identity, flags int) (*file, e
 	defer leave()
 	var opened nfs.Opened
 	var whole *snapshot
+	before := n.stat().Attr
 	if n.opensSmall(mode, flags) {
 		opened, whole, err = n.openSmall(ctx, who)
 	} else {
@@ -53,6 +54,9 @@ func (n *node) open(ctx context.Context, who *nfs.Identity, flags int) (*file, e
 		return nil, n.checkStale(err)
 	}
 	f := newFile(n, opened.File, who, mode)
+	if whole != nil {
+		f.hideAccess(before)
+	}
 	access := opened.Access
 	if opened.Attr == nil {
 		access, err = n.rightsAtOpen(ctx, who)

@@ -18,7 +18,9 @@ func (f *file) Read(ctx context.Context, offset uint64, length int, flags int, d
 	if length > buf.MaxSize {
 		return nil, syscall.EINVAL
 	}
-	f.noteUse()
+	if f.noteUse(); f.unread.Load() != nil {
+		f.unread.Store(nil)
+	}
 	size := f.Size()
 	expected := int(min(uint64(length), size-min(size, offset)))
 	if flags&syscall.O_DIRECT == 0 && expected > 0 {

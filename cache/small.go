@@ -69,6 +69,15 @@ func (n *node) openSmall(ctx context.Context, who *nfs.Identity) (opened nfs.Ope
 	return opened, whole, err
 }
 
+// hideAccess keeps the open's own READ from showing as a new access time.
+func (f *file) hideAccess(before nfs.Attr) {
+	f.node.with(func() {
+		if f.references == 1 && sameState(&before, &f.node.attr) {
+			f.unread.Store(&before)
+		}
+	})
+}
+
 // secure sees to it that an admitted reader has all the data, or else that the server keeps the file. keep may be nil.
 func (f *file) secure(ctx context.Context, whole *snapshot, keep func(context.Context) error) error {
 	if keep != nil && whole == nil && f.Size() > 0 && !f.node.kernel.LikelyWhole() { // It has changed, most likely.

@@ -72,6 +72,7 @@ func behaviour(t *testing.T, client *nfsclient.Client) {
 	for name, test := range map[string]func(place){
 		"TestFS": passesTestFS, "large transfers": movesLargeData, "like package os": actsLikePackageOS,
 		"attributes": keepsAttributes, "offsets": keepsOffsets, "long listing": listsInParts, "odd names": resolvesOddNames,
+		"directories": holdsDirectories, "calls": savesCalls, "copies": copiesFiles, "walks": walks,
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := place{t, client, rig.Name()}

@@ -1,12 +1,14 @@
 package nfsclient
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"io/fs"
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -337,4 +339,25 @@ func TestASecondTryKeepsNothingOfTheFirst(t *testing.T) {
 	rig.Must(t, err)
 	_, err = f.Seek(1, io.SeekStart)
 	rig.Must(t, err)
+}
+
+func TestACopyKeepsWritingWhileItCommits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		export, f := openFake(t, nil)
+		data := rig.Noise(1, 17<<20)
+		var crashed atomic.Bool
+		export.before = func(call string, _ uint64) error {
+			if call == "COMMIT" && !crashed.Swap(true) {
+				time.Sleep(time.Minute)
+				export.mu.Lock()
+				rig.Want(t, "the bytes sent during the first commit", len(export.data), len(data))
+				export.mu.Unlock()
+				export.crash()
+			}
+			return nil
+		}
+		n, err := f.ReadFrom(bytes.NewReader(data))
+		rig.Must(t, err)
+		rig.WantBytes(t, export.durable[:n], data)
+	})
 }

@@ -43,6 +43,7 @@ type runner func(ctx context.Context, log *logrus.Logger, operands []string) err
 func commands() []command {
 	return []command{
 		runCommand, mountCommand, unmountCommand, listCommand, serveCommand, statsCommand, topCommand,
+		cpCommand, lsCommand, catCommand, duCommand, rmCommand,
 		doctorCommand, exportsCommand, completionCommand, manualCommand(),
 	}
 }
@@ -101,6 +102,8 @@ func run(ctx context.Context, log *logrus.Logger, args []string) error {
 		return nil
 	case completeVerb:
 		return complete(args[1:])
+	case pythonVerb:
+		return servePython(log)
 	case job.DaemonVerb:
 		return serveJob(log, args[1:])
 	case "help", "--help", "-h":
@@ -156,6 +159,9 @@ func (c command) fits(flags *pflag.FlagSet) bool {
 	given, most := flags.NArg(), len(strings.Fields(c.operands))
 	if c.trailer != "" {
 		return flags.ArgsLenAtDash() == most && given > most
+	}
+	if strings.Contains(c.operands, "...") {
+		return given >= most
 	}
 	return given <= most && (given >= most-strings.Count(c.operands, "[") || given > 0 && sourceIsOptional(flags))
 }

@@ -2,9 +2,11 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +23,9 @@ const ToEnd = math.MaxInt64
 
 var (
 	// ErrSpecial is the error of opening what only the server's own kernel could.
-	ErrSpecial   = fmt.Errorf("devices, sockets and FIFOs cannot be opened on the server: %w", syscall.ENXIO)
+	ErrSpecial = fmt.Errorf("devices, sockets and FIFOs cannot be opened on the server: %w", syscall.ENXIO)
+	// ErrAbandoned is wrapped by the error of a ReadInto that has given up a call.
+	ErrAbandoned = errors.New("a read failed")
 	errEmptyRead = fmt.Errorf("the server returned no data and no end of file: %w", syscall.EIO)
 )
 
@@ -155,11 +159,30 @@ func (s Source) ReadAt(ctx context.Context, p []byte, offset int64) (int, error)
 	return int(end - offset), err
 }
 
-// ReadInto fills p without a copy, or as much of it as the file has. After an error, the server may still write to p.
+// ReadInto fills p without a copy, or as much of it as the file has. After ErrAbandoned, the server may still write to p.
 func (s Source) ReadInto(ctx context.Context, p []byte, offset int64) (int, error) {
 	room := func(at int64, length int) buf.Span { return buf.Wrap(p[at-offset:][:length:length]) }
+	file := &watchedFile{File: s.File}
+	s.File = file
 	end, err := s.stream(ctx, offset, offset+int64(len(p)), room, func(int64, buf.Span) error { return nil })
+	if unanswered := file.unanswered.Load(); unanswered != nil {
+		err = fmt.Errorf("%w: %w", ErrAbandoned, *unanswered)
+	}
 	return int(end - offset), exceptEOF(err)
+}
+
+// watchedFile notes a read that has failed without the server's answer, even one beyond the end of the file.
+type watchedFile struct {
+	nfs.File
+	unanswered atomic.Pointer[error]
+}
+
+func (f *watchedFile) Read(ctx context.Context, offset uint64, into buf.Span) (nfs.ReadResult, error) {
+	result, err := f.File.Read(ctx, offset, into)
+	if _, answered := errors.AsType[nfs.Status](err); err != nil && !answered {
+		f.unanswered.Store(&err)
+	}
+	return result, err
 }
 
 // WriteTo writes the file to w from offset on, and returns how many bytes w took.

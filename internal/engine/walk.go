@@ -38,6 +38,17 @@ func (n *Node) Path() string {
 	return strings.TrimSuffix(n.Parent.Path(), "/") + "/" + n.Name
 }
 
+// CheckDepth refuses a directory that a server shows within itself, or at the end of an endless chain.
+func (n *Node) CheckDepth() error {
+	depth := 0
+	for above := n.Parent; above != nil; above = above.Parent {
+		if depth++; above.Handle == n.Handle || depth > maxDepth {
+			return errLoop
+		}
+	}
+	return nil
+}
+
 // Pool holds the goroutines of some walks.
 type Pool struct{ files, directories chan struct{} }
 
@@ -68,11 +79,8 @@ func (p *Pool) Go(group *sync.WaitGroup, kind nfs.FileType, visit func()) {
 
 // Each visits a directory's entries in parallel, and returns when all the visits have.
 func (p *Pool) Each(ctx context.Context, ops nfs.Ops, dir *Node, visit func(*Node)) error {
-	depth := 0
-	for above := dir.Parent; above != nil; above = above.Parent {
-		if depth++; above.Handle == dir.Handle || depth > maxDepth {
-			return errLoop
-		}
+	if err := dir.CheckDepth(); err != nil {
+		return err
 	}
 	var visits sync.WaitGroup
 	defer visits.Wait()

@@ -76,12 +76,17 @@ func prepareWalk(t turn) ([]string, error) {
 			}
 		}
 	}
-	return []string{"du", "--all"}, nil
+	return []string{"du", "--all", "--apparent-size", "--block-size=1"}, nil
 }
 
 func verifyWalk(t turn, output []byte) error {
 	if got, want := strings.Count(string(output), "\n"), t.amount*(1+filesPerDirectory); got != want {
 		return fmt.Errorf("du found %d of %d files and directories", got, want)
+	}
+	for line := range strings.Lines(string(output)) {
+		if strings.Contains(line, "/file-") && !strings.HasPrefix(line, "0\t") {
+			return fmt.Errorf("du printed %q for an empty file", line)
+		}
 	}
 	return nil
 }

@@ -41,10 +41,10 @@ var workloads = []workload{
 	{"write4k", "Write, `dd bs=4k conv=fsync`", mebibytes, 64, prepareWrite("4k"), verifyWrite, nil},
 	{"untar", "`tar -x` of 4 KiB files", files, 2000, prepareUntar, verifyUntar, nil},
 	{"cat", "Cold `cat *` of 4 KiB files", files, 2000, prepareCat, verifyCat, nil},
+	{"ls", "Cold `ls -l`", files, 20000, prepareList, verifyList, nil},
 	{"shuffled", "First epoch over shuffled 4 KiB files", files, 2000, prepareEpoch(false), verifyEpoch, nil},
 	{"epoch", "Later epoch over shuffled 4 KiB files", files, 20000, prepareEpoch(true), verifyEpoch, nil},
 	{"walk", "Cold `du` of a tree", directories, 1000, prepareWalk, verifyWalk, nil},
-	{"ls", "Cold `ls -l`", files, 20000, prepareList, verifyList, nil},
 	{"random", "fio, 4 KiB random O_DIRECT reads, 8 threads", reads, 32768, prepareRandom, verifyRandom, fioClock},
 }
 

@@ -133,7 +133,7 @@ func resume(t *testing.T, m *rig.Mount, proxy *rig.Proxy) {
 func TestSignalsDuringAnOutage(t *testing.T) {
 	server := rig.Serve(t)
 	m, proxy := behindProxy(t, server, "rdma", "")
-	rig.WriteFile(t, filepath.Join(server.Dir, "in"), "data\n")
+	rig.WriteFile(t, filepath.Join(server.Dir, "in"), strings.Repeat("data\n", 1<<16)) // Too large to come with its open.
 	for _, c := range []struct{ prepare, block string }{
 		{"exec 3<in", "read <&3"},
 		{"true", "exec 3<in"},

@@ -105,7 +105,7 @@ func (c Command) complete(before []string, word string, around Surroundings) Com
 			awaited = nil
 		case flag != nil && !attached:
 			awaited = flag
-		case !strings.HasPrefix(arg, "-") && len(operands) > 0:
+		case !strings.HasPrefix(arg, "-") && len(operands) > 0 && !strings.HasSuffix(operands[0], "..."):
 			operands = operands[1:]
 		}
 	}
@@ -118,7 +118,7 @@ func (c Command) complete(before []string, word string, around Surroundings) Com
 	if strings.HasPrefix(word, "-") || len(operands) == 0 {
 		return c.flagNames()
 	}
-	switch operand := strings.Trim(operands[0], "[]"); {
+	switch operand := strings.Trim(operands[0], "[]."); {
 	case operand == "DIR" && c.OnMount:
 		return mountPoints(word, around)
 	case operand == "SOURCE", operand == "HOST":
@@ -182,7 +182,7 @@ func placeholder(name string, ofWords kind, kept string) Completion {
 	switch {
 	case name == "DIR":
 		c.kind = directories
-	case name == "PATH", name == "FILE":
+	case name == "PATH", name == "FROM", name == "FILE":
 		c.kind = files
 	case strings.Contains(name, "|"):
 		for word := range strings.SplitSeq(name, "|") {

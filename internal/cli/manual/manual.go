@@ -32,7 +32,11 @@ func (c Command) IsCalled(word string) bool {
 }
 
 func (c Command) flags() (all []*pflag.Flag) {
-	c.Flags.VisitAll(func(flag *pflag.Flag) { all = append(all, flag) })
+	c.Flags.VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			all = append(all, flag)
+		}
+	})
 	return all
 }
 

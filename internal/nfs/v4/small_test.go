@@ -123,3 +123,16 @@ func TestWriteAndSetSaysWhetherItHasSet(t *testing.T) {
 		})
 	}
 }
+
+func TestAFileThatIsCreatedWithItsContentLeavesNoOpen(t *testing.T) {
+	for _, failing := range []v4.NfsOpnum4{v4.OP_ILLEGAL, v4.OP_WRITE, v4.OP_SETATTR, v4.OP_CLOSE, v4.OP_GETATTR} {
+		mounted(t, func(t *testing.T, w *world) {
+			w.fail(failing, v4.NFS4ERR_IO)
+			content := &nfs.Content{Data: []byte("content"), Set: nfs.SetAttr{Mode: new(nfs.Mode(0o644))}}
+			created, err := w.Create(t.Context(), nil, nfs.Name{Dir: top, Name: "new"}, nfs.NewFile{Mode: 0o600, Content: content})
+			must(t, err)
+			must(t, created.File.Close(t.Context()))
+			equal(t, []any{created.Complete, w.holds()}, []any{failing == v4.OP_ILLEGAL, ""})
+		})
+	}
+}

@@ -1,0 +1,25 @@
+package main
+
+import (
+	"github.com/spf13/pflag"
+
+	"rdmafs/internal/cli/tree"
+)
+
+// lsTrouble is the status that ls(1) has for an operand that it cannot access.
+const lsTrouble = 2
+
+var lsCommand = command{
+	name: "ls", operands: "PATH...", summary: "List directories on a server, without a mount.", details: writePathHelp,
+	define: func(flags *pflag.FlagSet) runner {
+		l := &tree.Lister{}
+		flags.BoolVarP(&l.Long, "long", "l", false, "show modes, owners, sizes and times")
+		flags.BoolVarP(&l.Recursive, "recursive", "R", false, "list the directories within too")
+		flags.BoolVarP(&l.All, "almost-all", "A", false, "show the names that start with a dot")
+		return onPaths(flags, lsTrouble, func(r *pathRun, operands []string) error {
+			l.Out, l.Show, l.Complain = r.out, nameFilter(), r.complain
+			l.List(r.ctx, r.locate(operands), len(operands) > 1)
+			return nil
+		})
+	},
+}

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"rdmafs/internal/cli/tree"
+	"rdmafs/internal/options"
+)
+
+// pathRun is one run of a command that takes local paths and host:/path alike.
+type pathRun struct {
+	ctx   context.Context
+	log   *logrus.Logger
+	sites *tree.Sites
+	out   *bufio.Writer
+	// failed says that something has been complained of.
+	failed atomic.Bool
+}
+
+// onPaths gives such a command its -o, and coreutils' status for any failure.
+func onPaths(flags *pflag.FlagSet, status int, work func(r *pathRun, operands []string) error) runner {
+	list := optionsFlag(flags)
+	return func(ctx context.Context, log *logrus.Logger, operands []string) error {
+		settings, err := options.Parse("loglevel=warn," + list())
+		if err != nil {
+			return usagef("%w", err)
+		}
+		log.SetLevel(settings.Daemon.LogLevel)
+		warnOfIgnored(log, settings)
+		sites, err := tree.NewSites(list(), log)
+		if err != nil {
+			return &exitError{status, err}
+		}
+		defer sites.Close()
+		r := &pathRun{ctx: ctx, log: log, sites: sites, out: bufio.NewWriter(os.Stdout)}
+		// The work may be waiting for a pipe or a local disk, which no context ends. A second signal then does.
+		defer context.AfterFunc(ctx, func() { signal.Reset(syscall.SIGINT, syscall.SIGTERM) })()
+		if err = cmp.Or(work(r, operands), r.out.Flush()); ctx.Err() != nil {
+			err = ctx.Err()
+		}
+		if err != nil || r.failed.Load() {
+			return &exitError{status, err}
+		}
+		return nil
+	}
+}
+
+func (r *pathRun) complain(action, name string, err error) {
+	if r.failed.Store(true); r.ctx.Err() == nil {
+		r.log.Errorf("cannot %s %q: %s", action, name, strings.ReplaceAll(err.Error(), "\n", "; "))
+	}
+}
+
+// locate leaves out the operands that lead nowhere.
+func (r *pathRun) locate(operands []string) (found []tree.Location) {
+	for _, operand := range operands {
+		if at, err := r.sites.Locate(r.ctx, operand); err != nil {
+			r.complain("reach", operand, err)
+		} else {
+			found = append(found, at)
+		}
+	}
+	return found
+}
+
+// nameFilter escapes names for a terminal. Anything else gets their bytes, as from coreutils.
+func nameFilter() func(string) string {
+	if term.IsTerminal(int(os.Stdout.Fd())) {
+		return printable
+	}
+	return func(name string) string { return name }
+}
+
+func writePathHelp(w io.Writer) {
+	fmt.Fprint(w, "\nEach path is a local one, host:/path or nfs://host[:port]/path. -o takes the options of `rdmafs mount --help`.\n")
+}

@@ -1,0 +1,153 @@
+package python
+
+import (
+	"cmp"
+	"errors"
+	"path"
+	"syscall"
+
+	"rdmafs/internal/cli/tree"
+	"rdmafs/internal/engine"
+	"rdmafs/internal/nfs"
+)
+
+func opened(entry nfs.Entry) result {
+	info := infoOf("", entry)
+	info.Handle = []byte(entry.Handle)
+	return result{Info: info}
+}
+
+// open checks the right to read, or makes a file ready for writing and stores the first of its data.
+func (r *running) open(at tree.Location, op *operation) (out result, err error) {
+	err = r.sharing(at).At(r.ctx, at.Path, engine.FollowLink, func(p *engine.Place) (err error) {
+		entry := p.Entry
+		switch err = p.CheckWritable(); {
+		case !p.Exists() && op.Flags == "":
+			err = syscall.ENOENT
+		case p.Exists() && op.Flags == "x":
+			err = syscall.EEXIST
+		case err != nil:
+		case op.Flags == "":
+			var rights nfs.Access
+			if rights, _, err = at.Ops.Access(r.ctx, nil, p.Handle); err == nil && rights&nfs.AccessRead == 0 {
+				err = syscall.EACCES
+			}
+		case op.Flags == "a" && p.Exists():
+			err = engine.MayWrite(r.ctx, at.Ops, p.Handle)
+		default:
+			file := nfs.NewFile{Mode: 0o666, Umask: r.umask, Exclusive: op.Flags == "x"}
+			entry, err = engine.WriteAll(r.ctx, at.Ops, p.Name, file, nfs.Content{Data: r.memory.bytes[op.At:][:op.Length]})
+			entry.Attr.Size = uint64(op.Length)
+		}
+		out = opened(entry)
+		return err
+	})
+	return out, err
+}
+
+func (r *running) write(at tree.Location, op *operation) (result, error) {
+	file, err := at.Ops.Open(r.ctx, nil, nfs.Handle(op.Handle), nfs.OpenWrite)
+	if err != nil {
+		return result{}, err
+	}
+	w := engine.NewWriter(r.ctx, file.File, at.Ops.Limits().MaxWrite)
+	w.PutCopy(op.Start, r.memory.bytes[op.At:][:op.Length])
+	_, err = w.Finish(nfs.SetAttr{})
+	return result{}, cmp.Or(err, file.File.Close(r.ctx))
+}
+
+func (r *running) read(at tree.Location, op *operation) (out result, err error) {
+	if len(op.Handle) > 0 {
+		file, err := at.Ops.OpenSmall(r.ctx, nil, nfs.Handle(op.Handle), nfs.SmallOpen{})
+		if err != nil {
+			return out, err
+		}
+		return r.readRange(engine.Source{File: file.File, Size: op.Size, MaxRead: at.Ops.Limits().MaxRead}, op)
+	}
+	err = r.sharing(at).AtExisting(r.ctx, at.Path, engine.FollowLink, func(p *engine.Place) error {
+		source, err := engine.Open(r.ctx, at.Ops, p.Entry)
+		if err != nil {
+			return err
+		}
+		if out, err = r.readRange(source, op); out.Start < out.End {
+			out.Info = opened(p.Entry).Info
+		}
+		return err
+	})
+	return out, err
+}
+
+// readRange has the server write straight into the shared memory. It closes the source.
+func (r *running) readRange(source engine.Source, op *operation) (result, error) {
+	defer source.Close(r.ctx) //nolint:errcheck // It is tried again in the background.
+	within := func(offset int64) int64 {
+		if offset < 0 {
+			offset += source.Size
+		}
+		return min(max(offset, 0), source.Size)
+	}
+	start, end := within(op.Start), within(*cmp.Or(op.End, &source.Size))
+	room := r.take(end - start)
+	if room.Length == 0 {
+		return result{Start: start, End: end}, nil
+	}
+	n, err := source.ReadInto(r.ctx, r.memory.bytes[room.At:][:room.Length], start)
+	if errors.Is(err, engine.ErrAbandoned) {
+		r.memory.exposed.Store(true)
+	}
+	if n < room.Length { // The file has shrunk.
+		end = start + int64(n)
+	}
+	return result{At: room.At, Length: n, Start: start + int64(n), End: end}, err
+}
+
+// take returns as much of the wanted memory as is left.
+func (r *running) take(wanted int64) (room struct{ At, Length int }) {
+	size := int64(len(r.memory.bytes))
+	wanted = min(max(wanted, 0), size)
+	at := min(r.taken.Add(wanted)-wanted, size)
+	room.At, room.Length = int(at), int(min(wanted, size-at))
+	return room
+}
+
+func (r *running) copy(at tree.Location, op *operation) (result, error) {
+	to, err := r.locate(op.Other)
+	if err != nil {
+		return result{}, err
+	}
+	return result{}, r.copyOne(at, to)
+}
+
+func (r *running) get(at tree.Location, op *operation) (result, error) {
+	to, err := r.sites.LocateLocal(string(op.Other))
+	if err != nil {
+		return result{}, err
+	}
+	return result{}, r.copyOne(at, to)
+}
+
+func (r *running) put(at tree.Location, op *operation) (result, error) {
+	from, err := r.sites.LocateLocal(string(op.Other))
+	if err != nil {
+		return result{}, err
+	}
+	return result{}, r.copyOne(from, at)
+}
+
+// copyOne is fsspec's cp_file: it makes the missing directories above the copy, and copies a directory without what it holds.
+func (r *running) copyOne(from, to tree.Location) error {
+	source, err := r.sharing(from).Find(r.ctx, from.Path, engine.FollowLink)
+	if err != nil {
+		return err
+	}
+	if source.Attr.Type == nfs.Directory {
+		return r.makeAll(to, to.Path)
+	}
+	err = r.copier.CopyFile(r.ctx, from.Site, source.Entry, to)
+	if errors.Is(err, syscall.ENOENT) {
+		if err = r.makeAll(to, path.Dir(to.Path)); err == nil {
+			err = r.copier.CopyFile(r.ctx, from.Site, source.Entry, to)
+		}
+	}
+	return err
+}

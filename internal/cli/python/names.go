@@ -1,0 +1,141 @@
+package python
+
+import (
+	"errors"
+	"path"
+	"sync"
+	"syscall"
+
+	"rdmafs/internal/cli/tree"
+	"rdmafs/internal/engine"
+	"rdmafs/internal/nfs"
+)
+
+// describe gives a symbolic link its target, and the attributes of what it leads to if that is within the export.
+func (r *running) describe(at tree.Location, name string, entry nfs.Entry) *info {
+	if entry.Attr.Type != nfs.Symlink {
+		return infoOf(name, entry)
+	}
+	target, _ := at.Ops.ReadLink(r.ctx, nil, entry.Handle)
+	if p, err := r.sharing(at).Find(r.ctx, at.Path+name, engine.FollowLink); err == nil {
+		entry = p.Entry
+	}
+	described := infoOf(name, entry)
+	described.Target = []byte(target)
+	return described
+}
+
+func (r *running) stat(at tree.Location, _ *operation) (result, error) {
+	p, err := r.sharing(at).Find(r.ctx, at.Path, engine.KeepLink)
+	if err != nil {
+		return result{}, err
+	}
+	return result{Info: r.describe(at, "", p.Entry)}, nil
+}
+
+// list returns the entries down to a depth, each named by what follows the path. It enters no symbolic link below that.
+func (r *running) list(at tree.Location, op *operation) (out result, _ error) {
+	p, err := at.Find(r.ctx, at.Path, engine.FollowLink)
+	if err != nil {
+		return out, err
+	}
+	var mu sync.Mutex
+	var failure error
+	pool := engine.NewPool()
+	var walk func(*engine.Node, int)
+	walk = func(dir *engine.Node, depth int) {
+		err := pool.Each(r.ctx, at.Ops, dir, func(n *engine.Node) {
+			described := r.describe(at, n.Path(), n.Entry)
+			mu.Lock()
+			if len(out.Entries) == engine.MaxEntries {
+				failure = engine.ErrManyEntries
+			} else {
+				out.Entries = append(out.Entries, *described)
+			}
+			going := failure == nil
+			mu.Unlock()
+			if n.Attr.Type == nfs.Directory && depth < op.Depth && going {
+				walk(n, depth+1)
+			}
+		})
+		// As os.walk does, it passes over what has gone or is forbidden.
+		if err != nil && (depth == 1 || !nfs.IsGone(err) && !errors.Is(err, syscall.EACCES)) {
+			mu.Lock()
+			defer mu.Unlock()
+			failure = err
+		}
+	}
+	if out.Info = infoOf("", p.Entry); p.Attr.Type == nfs.Directory {
+		walk(&engine.Node{Item: engine.Item{Entry: p.Entry}}, 1)
+	}
+	return out, failure
+}
+
+func (r *running) mkdir(at tree.Location, op *operation) (result, error) {
+	if op.Flags == "r" {
+		return result{}, r.makeAll(at, at.Path)
+	}
+	return result{}, r.makeOne(at, at.Path)
+}
+
+func (r *running) makeOne(at tree.Location, dir string) error {
+	return at.At(r.ctx, dir, engine.KeepLink, func(p *engine.Place) error {
+		if p.Exists() {
+			return syscall.EEXIST
+		}
+		_, _, err := at.Ops.Make(r.ctx, nil, p.Name, nfs.NewObject{Type: nfs.Directory, Mode: 0o777, Umask: r.umask})
+		return err
+	})
+}
+
+// makeAll is os.MkdirAll.
+func (r *running) makeAll(at tree.Location, dir string) error {
+	err := r.makeOne(at, dir)
+	if parent := path.Dir(dir); errors.Is(err, syscall.ENOENT) && parent != dir {
+		if err = r.makeAll(at, parent); err == nil {
+			err = r.makeOne(at, dir)
+		}
+	}
+	if errors.Is(err, syscall.EEXIST) {
+		if p, findErr := at.Find(r.ctx, dir, engine.FollowLink); findErr == nil && p.Attr.Type == nfs.Directory {
+			return nil
+		}
+	}
+	return err
+}
+
+func (r *running) rmdir(at tree.Location, _ *operation) (result, error) {
+	return result{}, at.AtExisting(r.ctx, at.Path, engine.KeepLink, func(p *engine.Place) error {
+		switch {
+		case p.Attr.Type != nfs.Directory:
+			return syscall.ENOTDIR
+		case p.Name.Dir == "":
+			return syscall.EBUSY
+		}
+		_, err := at.Ops.Remove(r.ctx, nil, p.Name, true)
+		return err
+	})
+}
+
+func (r *running) remove(at tree.Location, op *operation) (_ result, first error) {
+	var once sync.Once
+	tree.Remover{Recursive: op.Flags == "r", Complain: func(_, _ string, err error) { once.Do(func() { first = err }) }}.Remove(r.ctx, []tree.Location{at})
+	return result{}, first
+}
+
+func (r *running) rename(at tree.Location, op *operation) (result, error) {
+	other, err := r.locate(op.Other)
+	if err == nil && other.Site != at.Site {
+		err = syscall.EXDEV
+	}
+	if err != nil {
+		return result{}, err
+	}
+	return result{}, at.AtExisting(r.ctx, at.Path, engine.KeepLink, func(from *engine.Place) error {
+		to, err := at.Resolve(r.ctx, other.Path, engine.KeepLink)
+		if err != nil {
+			return err
+		}
+		return engine.Rename(r.ctx, at.Ops, from, to)
+	})
+}

@@ -1,0 +1,30 @@
+package python
+
+import (
+	"bytes"
+	"encoding/binary"
+	"testing"
+)
+
+func FuzzBatch(f *testing.F) {
+	for _, text := range []string{
+		`{"Source":"h:/","Operations":[{"Op":"write","At":8,"Length":8,"Handle":"AAAA"}]}`,
+		`{"Operations":[{"Op":"read","Start":-5,"End":9223372036854775807},{"At":9223372036854775807,"Length":1}]}`,
+		`{"Operations":[{"Length":-1},null]}`,
+	} {
+		f.Add(append(binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text...))
+	}
+	f.Fuzz(func(t *testing.T, message []byte) {
+		r := &running{memory: &memory{bytes: make([]byte, 16)}}
+		b, err := readBatch(bytes.NewReader(message), len(r.memory.bytes))
+		if err != nil {
+			return
+		}
+		for _, op := range b.Operations {
+			room := r.take(op.Start)
+			if min(op.At, op.Length, room.At, room.Length) < 0 || max(op.At+op.Length, room.At+room.Length) > len(r.memory.bytes) {
+				t.Errorf("%+v reaches outside the memory, or is given %+v", op, room)
+			}
+		}
+	})
+}

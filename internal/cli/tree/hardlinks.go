@@ -1,0 +1,69 @@
+package tree
+
+import (
+	"context"
+	"sync"
+
+	"rdmafs/internal/engine"
+	"rdmafs/internal/nfs"
+)
+
+// hardLinks remembers the copies of files whose other names have yet to come.
+type hardLinks struct {
+	mu    sync.Mutex
+	files map[fileKey]*linked
+}
+
+type fileKey struct {
+	site   *Site
+	fsid   nfs.FSID
+	fileID uint64
+}
+
+type linked struct {
+	// namesLeft is guarded by hardLinks.mu, and copied by mu, which is held while the first name is copied.
+	namesLeft uint32
+	mu        sync.Mutex
+	copied    nfs.Entry
+}
+
+func (h *hardLinks) meet(site *Site, attr *nfs.Attr) (l *linked, first bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	key := fileKey{site, attr.FSID, attr.FileID}
+	if l = h.files[key]; l == nil {
+		if l, first = (&linked{namesLeft: attr.Links}), true; h.files == nil {
+			h.files = map[fileKey]*linked{}
+		}
+		h.files[key] = l
+	}
+	if l.namesLeft--; l.namesLeft == 0 {
+		delete(h.files, key)
+	}
+	return l, first
+}
+
+func (j job) copyLinked(ctx context.Context, n *engine.Node, t target) (err error) {
+	l, _ := j.links.meet(j.from, &n.Attr)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.copied.Handle == "" {
+		if err := j.copyLeaf(ctx, n, t); err != nil {
+			return err
+		}
+		copied, _, err := j.to.Ops.Lookup(ctx, nil, t.Name)
+		// -u may have left a newer file there, whose data is not for the other names.
+		if err == nil && copied.Attr.Type == n.Attr.Type && (copied.Handle != t.old.Handle || copied.Attr.Mtime == n.Attr.Mtime) {
+			l.copied = copied
+		}
+		return err
+	}
+	if old := &t.old.Attr; t.exists() && (old.FileID == l.copied.Attr.FileID && old.FSID == l.copied.Attr.FSID || j.Update && old.Mtime.Time().After(n.Attr.Mtime.Time())) {
+		return nil
+	}
+	j.Files.Add(1)
+	return j.to.replace(ctx, t.Name, func(part nfs.Name) (nfs.Handle, error) {
+		_, err := j.to.Ops.Link(ctx, nil, l.copied.Handle, part)
+		return l.copied.Handle, err
+	})
+}

@@ -1,0 +1,83 @@
+package tree
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"rdmafs/internal/engine"
+	"rdmafs/internal/nfs"
+)
+
+// Usage is du.
+type Usage struct {
+	// Summarize reports only the operands. Several says that they may overlap.
+	Summarize, Several bool
+	// Report is told the bytes below each directory, after those within it. It is called from many goroutines.
+	Report   func(path string, bytes uint64)
+	Complain Complain
+
+	links hardLinks
+	// seen holds what a later operand could lead to again.
+	seen sync.Map
+}
+
+// Measure counts a file with several names once.
+func (u *Usage) Measure(ctx context.Context, at Location) {
+	if n, _, err := at.find(ctx, engine.KeepLink); err != nil {
+		u.Complain("access", at.Name, err)
+	} else {
+		u.measure(ctx, engine.NewPool(), at.Site, n)
+	}
+}
+
+func (u *Usage) counted(site *Site, n *engine.Node) (before bool) {
+	isDir := n.Attr.Type == nfs.Directory
+	switch key := (fileKey{site, n.Attr.FSID, n.Attr.FileID}); {
+	case !isDir && n.Attr.Links > 1 && !u.Several:
+		_, first := u.links.meet(site, &n.Attr)
+		return !first
+	case u.Several && (isDir || n.Attr.Links > 1 || n.Parent == nil):
+		_, before = u.seen.LoadOrStore(key, nil)
+	case u.Several:
+		_, before = u.seen.Load(key)
+	}
+	return before
+}
+
+func (u *Usage) measure(ctx context.Context, pool *engine.Pool, site *Site, n *engine.Node) uint64 {
+	if n.Refusal != 0 {
+		u.Complain("access", n.Path(), n.Refusal)
+		return 0
+	}
+	if u.counted(site, n) {
+		return 0
+	}
+	var total atomic.Uint64
+	if total.Store(n.Attr.Used); n.Attr.Type == nfs.Directory {
+		if err := pool.Each(ctx, site.Ops, n, func(child *engine.Node) { total.Add(u.measure(ctx, pool, site, child)) }); err != nil {
+			u.Complain("list", n.Path(), err)
+		}
+	}
+	if (n.Parent == nil || n.Attr.Type == nfs.Directory && !u.Summarize) && ctx.Err() == nil {
+		u.Report(n.Path(), total.Load())
+	}
+	return total.Load()
+}
+
+// Human writes a size as `du -h` does: rounded up, in powers of 1024, with a decimal below 10.
+func Human(bytes uint64) string {
+	size, unit := float64(bytes), -1
+	for ; math.Ceil(size) >= 1024; unit++ {
+		size /= 1024
+	}
+	switch tenths := math.Ceil(size * 10); {
+	case unit < 0:
+		return fmt.Sprint(bytes)
+	case tenths < 100:
+		return fmt.Sprintf("%.1f%c", tenths/10, "KMGTPE"[unit])
+	}
+	return fmt.Sprintf("%.0f%c", math.Ceil(size), "KMGTPE"[unit])
+}

@@ -1,0 +1,130 @@
+"""Batches of operations on one source."""
+
+from __future__ import annotations
+
+import base64
+import os
+import posixpath
+import re
+import urllib.parse
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Optional, Union
+
+from ._helper import MAX_OPERATIONS, MEMORY, Connection, Message, connection
+
+Range = tuple[str, Optional[int], Optional[int]]
+Outcome = Union[bytes, OSError]
+
+
+def encode(path: str) -> str:
+    return base64.b64encode(os.fsencode(path)).decode()
+
+
+def decode(text: str) -> str:
+    return os.fsdecode(base64.b64decode(text))
+
+
+def error_of(result: Message, path: str) -> OSError | None:
+    return OSError(result["Errno"], result["Message"], path) if "Errno" in result else None
+
+
+def checked(result: Message, path: str) -> Message:
+    if error := error_of(result, path):
+        raise error
+    return result
+
+
+def _umask() -> int:
+    """os.umask would change it for the other threads meanwhile."""
+    with open("/proc/self/status", "rb") as status:
+        return next((int(line.split()[1], 8) for line in status if line.startswith(b"Umask:")), 0o077)
+
+
+def split_source(source: str) -> tuple[str, str]:
+    """Return the source of a server's top directory, and the path below that."""
+    if url := re.fullmatch(r"(nfs://[^/]+)(.*)", source, re.DOTALL):
+        return url[1] + "/", posixpath.normpath("/" + urllib.parse.unquote(url[2]).lstrip("/"))
+    host, colon, path = source.partition(":/")
+    if not host or not colon:
+        raise ValueError(f"the source {source!r} is malformed: write host:/path or nfs://host[:port]/path")
+    return host + colon, posixpath.normpath("/" + path.lstrip("/"))
+
+
+class Export:
+    """A source and its options. It holds nothing else, so it can be pickled and used after a fork."""
+
+    def __init__(self, source: str, options: str) -> None:
+        self.server, self.top = split_source(source)
+        self.options = options
+
+    def locate(self, path: str) -> str:
+        return encode((self.top + path).strip("/"))
+
+    def operation(self, op: str, path: str, **fields: Any) -> Message:
+        return {"Op": op, "Path": self.locate(path), **fields}
+
+    def send(self, through: Connection, operations: Sequence[Message]) -> list[Message]:
+        creates = operations[0]["Op"] not in ("read", "write", "stat", "list")
+        return through.run({"Source": self.server, "Options": self.options, "Umask": _umask() if creates else 0, "Operations": operations})
+
+    def run(self, operations: Sequence[Message]) -> Iterable[Message]:
+        for first in range(0, len(operations), MAX_OPERATIONS):
+            with connection() as through:
+                results = self.send(through, operations[first : first + MAX_OPERATIONS])
+            yield from results
+
+    def call(self, op: str, path: str, **fields: Any) -> Message:
+        (result,) = self.run([self.operation(op, path, **fields)])
+        return checked(result, path)
+
+    def read(self, operations: Sequence[Message], take: Callable[[int, memoryview], None]) -> dict[int, Message]:
+        """Hand take the pieces of each read, in order. Return the results of those that failed."""
+        failures, waiting = {}, list(reversed(list(enumerate(operations))))
+        while waiting:
+            batch, known = [], 0
+            while waiting and len(batch) < MAX_OPERATIONS and known < MEMORY:
+                batch.append(waiting.pop())
+                if "Handle" in (operation := batch[-1][1]):
+                    known += operation["End"] - operation["Start"]
+            with connection() as through:
+                for (index, operation), result in zip(batch, self.send(through, [each for _, each in batch])):
+                    if "Errno" in result:
+                        failures[index] = result
+                        continue
+                    at, start, end = result.get("At", 0), result.get("Start", 0), result.get("End", 0)
+                    take(index, through.memory[at : at + result.get("Length", 0)])
+                    if start < end:  # There was no room for the rest, which must come from the same file.
+                        found = {key: result["Info"][key] for key in ("Handle", "Size")} if "Info" in result else {}
+                        waiting.append((index, {**operation, **found, "Start": start, "End": end}))
+        return failures
+
+    def read_ranges(self, ranges: Sequence[Range]) -> list[Outcome]:
+        pieces: list[list[bytes]] = [[] for _ in ranges]
+        operations = [self.operation("read", path, Start=int(start or 0), End=None if end is None else int(end)) for path, start, end in ranges]
+        failures = self.read(operations, lambda index, piece: pieces[index].append(bytes(piece)))
+        return [error_of(failures.get(index, {}), ranges[index][0]) or b"".join(each) for index, each in enumerate(pieces)]
+
+    def write(self, path: str, handle: str, offset: int, data: memoryview) -> None:
+        for done in range(0, len(data), MEMORY):
+            piece = data[done : done + MEMORY]
+            with connection() as through:
+                through.memory[: len(piece)] = piece
+                (result,) = self.send(through, [self.operation("write", path, Handle=handle, Start=offset + done, Length=len(piece))])
+            checked(result, path)
+
+    def write_files(self, files: Iterable[tuple[str, Any]], flags: str) -> None:
+        waiting = [(path, memoryview(data).cast("B")) for path, data in files][::-1]
+        while waiting:
+            batch: list[tuple[str, memoryview]] = []
+            operations, at = [], 0
+            with connection() as through:
+                while waiting and len(batch) < MAX_OPERATIONS and (not batch or at + len(waiting[-1][1]) <= MEMORY):
+                    path, data = waiting.pop()
+                    head = data[:MEMORY]
+                    through.memory[at : at + len(head)] = head
+                    batch.append((path, data[MEMORY:]))
+                    operations.append(self.operation("open", path, Flags=flags, At=at, Length=len(head)))
+                    at += len(head)
+                results = self.send(through, operations)
+            for (path, rest), result in zip(batch, results):
+                self.write(path, checked(result, path)["Info"]["Handle"], MEMORY, rest)

@@ -1,0 +1,101 @@
+"""Open files. The helper keeps nothing for one: it is a handle and an offset."""
+
+from __future__ import annotations
+
+import errno
+import io
+import posixpath
+import secrets
+from typing import Any
+
+from ._export import Export, checked
+from ._helper import MEMORY, Message
+
+READ_BUFFER = 256 << 10
+
+
+class Raw(io.RawIOBase):
+    def __init__(self, export: Export, path: str, info: Message, mode: str) -> None:
+        self.export, self.name, self.info, self.mode = export, path, info, mode
+        self.size: int = info["Size"]
+        self.offset = self.size if mode == "ab" else 0
+
+    def readable(self) -> bool:
+        return self.mode == "rb"
+
+    def writable(self) -> bool:
+        return self.mode != "rb"
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        offset += (0, self.offset, self.size)[whence]
+        if offset < 0:
+            raise OSError(errno.EINVAL, "a seek to before the start", self.name)
+        self.offset = offset
+        return offset
+
+    def readinto(self, buffer: Any) -> int:
+        into, filled = memoryview(buffer).cast("B"), 0
+
+        def take(_: int, piece: memoryview) -> None:
+            nonlocal filled
+            into[filled : filled + len(piece)] = piece
+            filled += len(piece)
+
+        if self.offset < self.size:
+            read = self.export.operation("read", self.name, Handle=self.info["Handle"], Size=self.size, Start=self.offset, End=self.offset + len(into))
+            checked(self.export.read([read], take).get(0, {}), self.name)
+        self.offset += filled
+        return filled
+
+    def readall(self) -> bytes:
+        pieces: list[bytes] = []
+        while self.offset < self.size and (piece := self.read(min(self.size - self.offset, MEMORY))):
+            pieces.append(piece)
+        return b"".join(pieces)
+
+    def write(self, buffer: Any) -> int:
+        data = memoryview(buffer).cast("B")
+        if self.mode == "ab":
+            self.offset = self.size
+        self.export.write(self.name, self.info["Handle"], self.offset, data)
+        self.offset += len(data)
+        self.size = max(self.size, self.offset)
+        return len(data)
+
+
+class Reader(io.BufferedReader):
+    """A file as it was when opened: it ends at that size. A read larger than the buffer goes past it."""
+
+    def __init__(self, fs: Any, path: str, info: Message, buffer_size: int, offset: int = 0) -> None:
+        super().__init__(Raw(fs.export, path, info, "rb"), buffer_size)
+        self.fs, self.path, self.size = fs, path, info["Size"]
+        self._arguments = fs, path, info, buffer_size
+        self.seek(offset)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return Reader, (*self._arguments, self.tell())
+
+
+class Writer(io.BufferedWriter):
+    """What has been flushed is on the server's disk. Without autocommit, the file gets its name from commit."""
+
+    def __init__(self, fs: Any, path: str, mode: str, buffer_size: int, autocommit: bool) -> None:
+        self.fs, self.path, self._written = fs, path, path
+        if not autocommit:
+            if mode != "wb":
+                raise ValueError("a transaction can only replace whole files: open them with mode 'wb'")
+            self._written = posixpath.join(posixpath.dirname(path), ".rdmafs-transaction-" + secrets.token_hex(8))
+        info = fs.export.call("open", self._written, Flags=mode[0])["Info"]
+        super().__init__(Raw(fs.export, self._written, info, mode), buffer_size)
+
+    def commit(self) -> None:
+        self.close()
+        if self._written != self.path:
+            self.fs.export.call("rename", self._written, Other=self.fs.export.locate(self.path))
+
+    def discard(self) -> None:
+        self.raw.close()
+        self.fs.rm_file(self._written)

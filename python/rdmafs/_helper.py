@@ -1,0 +1,186 @@
+"""Connections to the helper process. internal/cli/python/protocol.go describes what they carry."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import json
+import mmap
+import os
+import secrets
+import shutil
+import socket
+import struct
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+VERSION = 1
+MEMORY = 32 << 20
+MAX_OPERATIONS = 1024
+
+Message = dict[str, Any]
+
+_WORD = struct.Struct("<I")
+_PEER = struct.Struct("iII")
+# A helper that has just lost its last client may take a connection and end. The next try starts another.
+_TRIES = 4
+
+# Workers inherit the name, whether forked or spawned. Another job has its own, so that its end leaves ours alone.
+_FAMILY = os.environ.setdefault("RDMAFS_HELPER", secrets.token_hex(8))
+
+
+class _Process:
+    """What this process holds. A forked child must neither use it nor keep it open."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.sockets: set[socket.socket] = set()
+        self.idle: list[Connection] = []
+        # anchor carries nothing. It keeps the helper, and its order of changes, while other connections come and go.
+        self.anchor: socket.socket | None = None
+
+    def open(self) -> socket.socket:
+        opened = socket.socket(socket.AF_UNIX)
+        opened.settimeout(None)
+        self.sockets.add(opened)
+        return opened
+
+    def close(self, opened: socket.socket) -> None:
+        self.sockets.discard(opened)
+        opened.close()
+
+
+_process = _Process()
+
+
+def _forget_parent() -> None:
+    global _process
+    for inherited in _process.sockets:
+        inherited.close()
+    _process = _Process()
+
+
+os.register_at_fork(after_in_child=_forget_parent)
+
+
+def _program() -> str:
+    program = shutil.which("rdmafs")
+    if program is None:
+        # Not FileNotFoundError, which callers would take for an absent file.
+        raise RuntimeError("the rdmafs program is not on PATH: install it, or add its directory to PATH")
+    return program
+
+
+def _start(address: str, client: socket.socket) -> None:
+    """Start a helper with client as its first connection, unless another process is quicker."""
+    program, listener = _program(), _process.open()
+    try:
+        try:
+            listener.bind(address)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            time.sleep(0.05)
+            client.connect(address)
+            return
+        listener.listen(socket.SOMAXCONN)
+        client.connect(address)
+        # The shell ends at once, so the helper is nobody's child to wait for.
+        script = 'exec 3<&0; "$0" serve-python <&3 3<&- &'
+        subprocess.run(["/bin/sh", "-c", script, program], stdin=listener.fileno(), stdout=subprocess.DEVNULL, start_new_session=True, check=True)
+    finally:
+        _process.close(listener)
+
+
+def _receive(source: socket.socket, size: int) -> bytearray:
+    data = bytearray(size)
+    rest = memoryview(data)
+    while rest:
+        count = source.recv_into(rest)
+        if count == 0:
+            raise ConnectionResetError
+        rest = rest[count:]
+    return data
+
+
+def _greet(client: socket.socket, descriptors: list[int]) -> None:
+    address = f"\0rdmafs-python-{os.geteuid()}-{_FAMILY}"
+    try:
+        client.connect(address)
+    except ConnectionRefusedError:
+        _start(address, client)
+    _, owner, _ = _PEER.unpack(client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size))
+    if owner != os.geteuid():
+        raise RuntimeError(f"user {owner} has taken the name of the rdmafs helper: unset RDMAFS_HELPER and start again")
+    socket.send_fds(client, [_WORD.pack(VERSION)], descriptors)
+    (version,) = _WORD.unpack(_receive(client, _WORD.size))
+    if version != VERSION:
+        raise RuntimeError(f"{_program()} speaks version {version} of the helper's protocol, and this package {VERSION}: install both from one release")
+
+
+def _connect(descriptors: list[int]) -> socket.socket:
+    for _ in range(_TRIES):
+        client = _process.open()
+        try:
+            _greet(client, descriptors)
+            return client
+        except BaseException as error:
+            _process.close(client)
+            if not isinstance(error, ConnectionError):
+                raise
+    raise RuntimeError(f"`{_program()} serve-python` ends at once: it may be older than this package, so install both from one release")
+
+
+class Connection:
+    """Runs one batch at a time. The data is in memory."""
+
+    def __init__(self) -> None:
+        descriptor = os.memfd_create("rdmafs", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        try:
+            os.ftruncate(descriptor, MEMORY)
+            fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+            self.memory = memoryview(mmap.mmap(descriptor, MEMORY))
+            self.socket = _connect([descriptor])
+        finally:
+            os.close(descriptor)
+        self.usable = True
+
+    def run(self, batch: Message) -> list[Message]:
+        text = json.dumps(batch, separators=(",", ":")).encode()
+        self.usable = False  # Until the whole answer has come, which Ctrl-C may prevent.
+        try:
+            self.socket.sendall(_WORD.pack(len(text)) + text, socket.MSG_NOSIGNAL)
+            results: list[Message] = json.loads(_receive(self.socket, _WORD.unpack(_receive(self.socket, _WORD.size))[0]))
+        except ConnectionError:
+            _drop_helper()
+            raise ConnectionResetError(errno.ECONNRESET, "the rdmafs helper has ended; the next call starts another") from None
+        self.usable = not any("Retire" in result for result in results)
+        return results
+
+
+def _drop_helper() -> None:
+    with _process.lock:
+        for opened in [each.socket for each in _process.idle] + ([_process.anchor] if _process.anchor else []):
+            _process.close(opened)
+        _process.idle, _process.anchor = [], None
+
+
+@contextlib.contextmanager
+def connection() -> Iterator[Connection]:
+    """Lend a connection to the calling thread."""
+    process = _process
+    with process.lock:
+        process.anchor = process.anchor or _connect([])
+        lent = process.idle.pop() if process.idle else Connection()
+    try:
+        yield lent
+    finally:
+        with process.lock:
+            if lent.usable:
+                process.idle.append(lent)
+            else:
+                process.close(lent.socket)

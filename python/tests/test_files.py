@@ -1,0 +1,77 @@
+import io
+import os
+import pickle
+import random
+
+import fsspec
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+import rdmafs
+from rdmafs._helper import MEMORY
+
+
+def test_ranges_are_pythons_slices(fs: rdmafs.NFSFileSystem) -> None:
+    data = random.Random(1).randbytes(5000)
+    fs.pipe("f", data)
+    ranges = [(start, end) for start in (None, 0, 7, -7, 5000, 9000, -9000) for end in (None, 0, 3, 4097, -1, 9000)]
+    assert fs.cat_ranges(["f"] * len(ranges), *zip(*ranges)) == [data[start:end] for start, end in ranges]
+
+
+def test_more_than_the_shared_memory_holds(fs: rdmafs.NFSFileSystem) -> None:
+    files = {"/large": random.Random(2).randbytes(MEMORY + 5), "/small": b"x", "/empty": b"", "/other": b"y" * 100_000}
+    fs.pipe(files)
+    assert fs.cat(list(files)) == files
+    with fs.open("large") as file:
+        into = bytearray(MEMORY + 100)
+        assert file.read(3) == files["/large"][:3]
+        assert into[: file.readinto(into)] == files["/large"][3:]
+
+
+def test_files_act_as_pythons_do(fs: rdmafs.NFSFileSystem) -> None:
+    with fs.open("f", "wb") as file:
+        file.write(b"one\n???\n")
+        file.seek(4)
+        file.write(b"two")
+    with fs.open("f", "a") as file:
+        file.write("three\n")
+    with fs.open("f", "r") as file:
+        assert list(file) == ["one\n", "two\n", "three\n"]
+    with fs.open("f") as file:
+        file.seek(-6, io.SEEK_END)
+        assert pickle.loads(pickle.dumps(file)).read() == b"three\n"
+
+
+def test_a_transaction_shows_all_or_nothing(fs: rdmafs.NFSFileSystem) -> None:
+    with pytest.raises(KeyError), fs.transaction:
+        fs.pipe("lost", b"1")
+        raise KeyError
+    with fs.transaction:
+        fs.pipe("kept", b"2")
+        assert not fs.exists("kept")
+    assert fs.cat(fs.find("/")) == {"/kept": b"2"}
+
+
+def test_errors(fs: rdmafs.NFSFileSystem, source: str) -> None:
+    fs.pipe("d/f", b"data")
+    for error, call, path in [
+        (FileNotFoundError, fs.open, "absent"), (FileNotFoundError, fs.cat, "absent"), (FileNotFoundError, fs.rm, "absent"),
+        (IsADirectoryError, fs.open, "d"), (IsADirectoryError, fs.rm, "d"), (NotADirectoryError, fs.info, "d/f/g"),
+        (FileExistsError, fs.mkdir, "d"), (ValueError, fs.info, "nfs://elsewhere.invalid/d"),
+    ]:  # fmt: skip
+        with pytest.raises(error):
+            call(path)
+    assert fs.cat(["d/f", "absent"], on_error="omit") == {"/d/f": b"data"}
+    with pytest.raises(OSError, match="unknown option"):
+        rdmafs.NFSFileSystem(source, "frobnicate").exists("d")
+    with pytest.raises(OSError, match="read-only"):
+        rdmafs.NFSFileSystem(source, os.environ["TEST_OPTIONS"] + ",ro").rm("d/f")
+
+
+def test_parquet_by_url(fs: rdmafs.NFSFileSystem) -> None:
+    table, url = pyarrow.table({"n": range(300_000)}), fs.unstrip_protocol("t.parquet")
+    with fsspec.open(url, "wb", options=os.environ["TEST_OPTIONS"]) as file:
+        pyarrow.parquet.write_table(table, file)
+    assert pyarrow.parquet.read_table("/t.parquet", filesystem=fs).equals(table)
+    assert fs.info(url)["name"] == "/t.parquet"

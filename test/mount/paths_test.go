@@ -1,0 +1,77 @@
+package mount
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"rdmafs/internal/test/nfs4server"
+	"rdmafs/internal/test/rig"
+	"rdmafs/test/internal/commands"
+)
+
+func TestPathCommands(t *testing.T) {
+	t.Run("3", func(t *testing.T) { commands.Run(t, rig.Serve(t).Export, commands.Features{}) })
+	t.Run("4.2", func(t *testing.T) {
+		commands.Run(t, nfs4server.Serve(t).Over("tcp").With("vers=4.2"), commands.Features{})
+	})
+}
+
+// stuckCopy starts a copy of two files, and returns when the large one is partly on the server and can go no further.
+func stuckCopy(t *testing.T, server *rig.Server) (cp *exec.Cmd, proxy *rig.Proxy, again []string, large []byte) {
+	local, large := t.TempDir(), rig.Noise(1, 40<<20)
+	rig.WriteFile(t, local+"/large", large)
+	proxy = rig.NewProxy(t, server.Port)
+	var sent atomic.Int64
+	proxy.SetFilter(func(toServer bool, data []byte) bool { return !toServer || sent.Add(int64(len(data))) < 20<<20 })
+	again = []string{"cp", "-au", local + "/.", server.Source, "-o", server.Options + ",proto=tcp,port=" + proxy.Port}
+	cp = exec.Command(rig.Binary, again...)
+	rig.Must(t, cp.Start())
+	t.Cleanup(func() { _ = cp.Process.Kill() })
+	rig.Eventually(t, "half is sent", func() bool { return sent.Load() >= 20<<20 })
+	return cp, proxy, again, large
+}
+
+func TestAKilledCopyLeavesNothingThatLooksWhole(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGINT} {
+		server := rig.Serve(t)
+		cp, proxy, again, large := stuckCopy(t, server)
+		rig.Must(t, cp.Process.Signal(signal))
+		if cp.Wait() == nil {
+			t.Error("the copy succeeded")
+		}
+		_, err := os.Stat(server.Dir + "/large")
+		rig.WantError(t, err, os.ErrNotExist)
+		proxy.SetFilter(nil)
+		rig.Run(t, again...).Succeed(t)
+		rig.WantFile(t, server.Dir+"/large", large)
+		rig.Want(t, "what is on the server", rig.Shell(t, server.Dir, "ls -A"), "large\n")
+	}
+}
+
+func TestACopyRidesOutARestart(t *testing.T) {
+	server := rig.Serve(t)
+	cp, proxy, _, large := stuckCopy(t, server)
+	server.Stop(syscall.SIGKILL)
+	// What was not committed is lost with a real server's memory.
+	rig.Shell(t, server.Dir, "truncate -s '<16M' .rdmafs-part-*")
+	server.Start(t)
+	proxy.SetFilter(nil)
+	proxy.Cut()
+	rig.Must(t, cp.Wait())
+	rig.WantFile(t, server.Dir+"/large", large)
+}
+
+func TestATerminalGetsProgressAndNoControlCharacters(t *testing.T) {
+	rig.NeedPrograms(t, "script")
+	server := rig.Serve(t)
+	rig.WriteFile(t, server.Dir+"/\x1b]0;title\a", rig.Noise(1, 1<<20))
+	onTerminal := func(args string) string {
+		return rig.Exec(t, "script", "-qec", rig.Binary+" "+args+" -o "+server.Options, os.DevNull).Succeed(t)
+	}
+	rig.WantText(t, onTerminal("cp -r "+server.Source+" "+t.TempDir()), "1 files", "1.0 MiB", "/s")
+	rig.Want(t, "the listing", strings.TrimSpace(onTerminal("ls "+server.Source)), `\x1b]0;title\a`)
+}
