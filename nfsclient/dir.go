@@ -84,7 +84,7 @@ func (d *Dir) copyFile(ctx context.Context, from nfs.Entry, to *engine.Place) er
 	if err != nil {
 		return err
 	}
-	defer source.Close(ctx) //nolint:errcheck // It is tried again in the background.
+	defer source.Close(ctx)
 	created, err := engine.Create(ctx, d.root.Ops, to.Name, nfs.NewFile{Mode: from.Attr.Mode & nfs.Mode(fs.ModePerm), Umask: umask()})
 	if err != nil {
 		return err

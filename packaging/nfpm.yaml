@@ -19,6 +19,7 @@ overrides:
   deb:
     depends: [fuse3, libc6]
     recommends: [libibverbs1, librdmacm1, ibverbs-providers]
+    suggests: [python3, python3-fsspec]
   rpm:
     depends: [fuse3, glibc]
     recommends: [libibverbs, librdmacm]

@@ -81,7 +81,8 @@ class Export:
         """Hand take the pieces of each read, in order. Return the results of those that failed."""
         failures, waiting = {}, list(reversed(list(enumerate(operations))))
         while waiting:
-            batch, known = [], 0
+            batch: list[tuple[int, Message]] = []
+            known = 0
             while waiting and len(batch) < MAX_OPERATIONS and known < MEMORY:
                 batch.append(waiting.pop())
                 if "Handle" in (operation := batch[-1][1]):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import json
 import mmap
 import os
@@ -107,7 +106,7 @@ def _receive(source: socket.socket, size: int) -> bytearray:
     return data
 
 
-def _greet(client: socket.socket, descriptors: list[int]) -> None:
+def _greet(client: socket.socket) -> memoryview:
     address = f"\0rdmafs-python-{os.geteuid()}-{_FAMILY}"
     try:
         client.connect(address)
@@ -116,18 +115,24 @@ def _greet(client: socket.socket, descriptors: list[int]) -> None:
     _, owner, _ = _PEER.unpack(client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size))
     if owner != os.geteuid():
         raise RuntimeError(f"user {owner} has taken the name of the rdmafs helper: unset RDMAFS_HELPER and start again")
-    socket.send_fds(client, [_WORD.pack(VERSION)], descriptors)
-    (version,) = _WORD.unpack(_receive(client, _WORD.size))
-    if version != VERSION:
-        raise RuntimeError(f"{_program()} speaks version {version} of the helper's protocol, and this package {VERSION}: install both from one release")
+    client.sendall(_WORD.pack(VERSION), socket.MSG_NOSIGNAL)
+    answer, descriptors, _, _ = socket.recv_fds(client, _WORD.size, 1)
+    try:
+        if not answer:
+            raise ConnectionResetError
+        if (version := _WORD.unpack(answer)[0]) != VERSION:
+            raise RuntimeError(f"{_program()} speaks version {version} of the helper's protocol, and this package {VERSION}: install both from one release")
+        return memoryview(mmap.mmap(descriptors[0], MEMORY))
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
 
 
-def _connect(descriptors: list[int]) -> socket.socket:
+def _connect() -> tuple[socket.socket, memoryview]:
     for _ in range(_TRIES):
         client = _process.open()
         try:
-            _greet(client, descriptors)
-            return client
+            return client, _greet(client)
         except BaseException as error:
             _process.close(client)
             if not isinstance(error, ConnectionError):
@@ -139,14 +144,7 @@ class Connection:
     """Runs one batch at a time. The data is in memory."""
 
     def __init__(self) -> None:
-        descriptor = os.memfd_create("rdmafs", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        try:
-            os.ftruncate(descriptor, MEMORY)
-            fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
-            self.memory = memoryview(mmap.mmap(descriptor, MEMORY))
-            self.socket = _connect([descriptor])
-        finally:
-            os.close(descriptor)
+        self.socket, self.memory = _connect()
         self.usable = True
 
     def run(self, batch: Message) -> list[Message]:
@@ -174,7 +172,7 @@ def connection() -> Iterator[Connection]:
     """Lend a connection to the calling thread."""
     process = _process
     with process.lock:
-        process.anchor = process.anchor or _connect([])
+        process.anchor = process.anchor or _connect()[0]
         lent = process.idle.pop() if process.idle else Connection()
     try:
         yield lent

@@ -16,7 +16,8 @@ def test_ranges_are_pythons_slices(fs: rdmafs.NFSFileSystem) -> None:
     data = random.Random(1).randbytes(5000)
     fs.pipe("f", data)
     ranges = [(start, end) for start in (None, 0, 7, -7, 5000, 9000, -9000) for end in (None, 0, 3, 4097, -1, 9000)]
-    assert fs.cat_ranges(["f"] * len(ranges), *zip(*ranges)) == [data[start:end] for start, end in ranges]
+    starts, ends = zip(*ranges)
+    assert fs.cat_ranges(["f"] * len(ranges), starts, ends) == [data[start:end] for start, end in ranges]
 
 
 def test_more_than_the_shared_memory_holds(fs: rdmafs.NFSFileSystem) -> None:

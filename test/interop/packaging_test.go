@@ -117,7 +117,7 @@ func testRPM(t *testing.T, rpm string) {
 	files := query("-qp", "--queryformat", "[%{FILEMODES:perms} %{FILEUSERNAME} %{FILENAMES} %{FILELINKTOS}\n]")
 	rig.WantText(t, files, "-rwxr-xr-x root /usr/bin/rdmafs", "/usr/sbin/mount.rdmafs ../bin/rdmafs", "/usr/sbin/mount.fuse.rdmafs ../bin/rdmafs",
 		"/usr/share/man/man1/rdmafs.1.gz", "/usr/share/man/man8/mount.rdmafs.8.gz", "/usr/lib/systemd/user/rdmafs@.service",
-		"/usr/share/bash-completion/completions/rdmafs", "/usr/share/zsh/site-functions/_rdmafs", "/usr/share/fish/vendor_completions.d/rdmafs.fish")
+		"/usr/share/rdmafs/python/rdmafs/__init__.py", "/usr/share/bash-completion/completions/rdmafs", "/usr/share/zsh/site-functions/_rdmafs", "/usr/share/fish/vendor_completions.d/rdmafs.fish")
 	for file := range strings.Lines(files) {
 		if strings.ContainsAny(file[:10], "sS") || !strings.Contains(file, "rdmafs") {
 			t.Errorf("the rpm holds %s", file)

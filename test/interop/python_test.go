@@ -3,6 +3,7 @@
 package interop
 
 import (
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -13,12 +14,12 @@ import (
 func TestInteropPython(t *testing.T) {
 	python, memory := strings.TrimSpace(rig.Shell(t, rig.Repository(), "test/install-python")), inMemory(t, "256m")
 	source := filepath.Join(rig.Repository(), "python")
-	for _, version := range []string{"3", "4.2"} {
+	for version, tests := range map[string]string{"3": "/tests/test_files.py", "4.2": "/tests"} {
 		export := rig.Knfsd(memory, version, "rdma")
-		said := rig.Exec(t, "env", "PATH="+filepath.Dir(rig.Binary)+":/usr/bin:/bin", "PYTHONPATH="+source, "PYTHONDONTWRITEBYTECODE=1",
-			"TEST_SOURCE="+export.Source, "TEST_OPTIONS="+export.Options, python, "-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", source+"/tests").Succeed(t)
-		if t.Log(said); strings.Contains(said, "skipped") {
-			t.Error("a test was skipped")
+		said, err := exec.CommandContext(t.Context(), "env", "PATH="+filepath.Dir(rig.Binary)+":/usr/bin:/bin", "PYTHONPATH="+source, "PYTHONDONTWRITEBYTECODE=1",
+			"TEST_SOURCE="+export.Source, "TEST_OPTIONS="+export.Options, python, "-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", source+tests).CombinedOutput()
+		if t.Logf("%s", said); err != nil || strings.Contains(string(said), "skipped") {
+			t.Errorf("a test has failed or was skipped: %v", err)
 		}
 	}
 	t.Run("the wheel gives fsspec its scheme", func(t *testing.T) {

@@ -79,7 +79,7 @@ func (r *running) read(at tree.Location, op *operation) (out result, err error) 
 
 // readRange has the server write straight into the shared memory. It closes the source.
 func (r *running) readRange(source engine.Source, op *operation) (result, error) {
-	defer source.Close(r.ctx) //nolint:errcheck // It is tried again in the background.
+	defer source.Close(r.ctx)
 	within := func(offset int64) int64 {
 		if offset < 0 {
 			offset += source.Size

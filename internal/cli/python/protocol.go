@@ -1,7 +1,7 @@
 // Package python is the helper process behind the Python package, which cannot load Go: that hangs after fork(2).
 //
-// A client connects to a Unix socket and sends a greeting: four bytes of Version, with a sealed memfd if it wants to move
-// data. The helper answers with its own four. From then on each side in turn sends a length in four bytes and that much JSON:
+// A client connects to a Unix socket and sends a greeting: four bytes of Version. The helper answers
+// with its own four and a sealed memfd. From then on each side in turn sends a length in four bytes and that much JSON:
 // a batch of operations, and their results. Data lies in the memfd. Paths and handles are bytes, and so are in base64.
 // The helper keeps nothing for a connection, so a client gives up a batch by closing it.
 package python
@@ -24,6 +24,7 @@ import (
 const Version = 1
 
 const (
+	memorySize    = 32 << 20
 	maxRequest    = 64 << 20
 	maxOperations = 4096
 	// maxHandle is NFS4_FHSIZE.

@@ -22,7 +22,6 @@ import (
 const (
 	// firstClientLimit ends a helper whose starter has died before it could connect.
 	firstClientLimit = 10 * time.Second
-	maxMemory        = 1 << 30
 )
 
 type helper struct {
@@ -113,38 +112,31 @@ func (m *memory) release() {
 	}
 }
 
+// greet makes the memory here, since some builds of Python cannot. Were it not sealed, a client that shrank it would end the helper for everyone.
 func greet(conn *net.UnixConn) (m *memory, err error) {
 	m = &memory{}
-	greeting, control := make([]byte, 4), make([]byte, unix.CmsgSpace(4))
-	n, controlSize, _, _, err := conn.ReadMsgUnix(greeting, control)
+	var version uint32
+	if err := binary.Read(conn, binary.LittleEndian, &version); err != nil {
+		return m, err
+	}
+	fd, err := unix.MemfdCreate("rdmafs", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return m, err
 	}
-	messages, _ := unix.ParseSocketControlMessage(control[:controlSize])
-	var fds []int
-	if len(messages) > 0 {
-		fds, _ = unix.ParseUnixRights(&messages[0])
+	defer unix.Close(fd)
+	if err = unix.Ftruncate(fd, memorySize); err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK)
 	}
-	for _, fd := range fds {
-		defer unix.Close(fd) //nolint:errcheck // Its mapping lasts.
+	if err == nil {
+		m.bytes, err = unix.Mmap(fd, 0, memorySize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	}
-	if err := binary.Write(conn, binary.LittleEndian, uint32(Version)); err != nil || n != len(greeting) || binary.LittleEndian.Uint32(greeting) != Version {
-		return m, errors.Join(err, fmt.Errorf("the greeting %x", greeting[:n]))
+	if err == nil {
+		_, _, err = conn.WriteMsgUnix(binary.LittleEndian.AppendUint32(nil, Version), unix.UnixRights(fd), nil)
 	}
-	if len(fds) > 0 {
-		m.bytes, err = mapSealed(fds[0])
+	if err == nil && version != Version {
+		err = fmt.Errorf("it speaks version %d", version)
 	}
 	return m, err
-}
-
-// mapSealed refuses memory that could shrink, since touching what is cut off would end the helper for everyone.
-func mapSealed(fd int) ([]byte, error) {
-	var stat unix.Stat_t
-	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
-	if err != nil || seals&unix.F_SEAL_SHRINK == 0 || unix.Fstat(fd, &stat) != nil || stat.Size > maxMemory {
-		return nil, errors.New("the shared memory is not sealed, or is too large")
-	}
-	return unix.Mmap(fd, 0, int(stat.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 }
 
 func (h *helper) serve(conn *net.UnixConn) error {

@@ -67,7 +67,7 @@ func (j job) copyFile(ctx context.Context, n *engine.Node, t target) error {
 	if err != nil {
 		return err
 	}
-	defer source.Close(ctx) //nolint:errcheck // It is tried again in the background.
+	defer source.Close(ctx)
 
 	file, set := nfs.NewFile{Mode: n.Attr.Mode & permissions, Umask: j.Umask}, nfs.SetAttr{}
 	var finish func(made nfs.Entry) error

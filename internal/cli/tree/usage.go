@@ -34,15 +34,11 @@ func (u *Usage) Measure(ctx context.Context, at Location) {
 }
 
 func (u *Usage) counted(site *Site, n *engine.Node) (before bool) {
-	isDir := n.Attr.Type == nfs.Directory
-	switch key := (fileKey{site, n.Attr.FSID, n.Attr.FileID}); {
-	case !isDir && n.Attr.Links > 1 && !u.Several:
+	if u.Several {
+		_, before = u.seen.LoadOrStore(fileKey{site, n.Attr.FSID, n.Attr.FileID}, nil)
+	} else if n.Attr.Type != nfs.Directory && n.Attr.Links > 1 {
 		_, first := u.links.meet(site, &n.Attr)
-		return !first
-	case u.Several && (isDir || n.Attr.Links > 1 || n.Parent == nil):
-		_, before = u.seen.LoadOrStore(key, nil)
-	case u.Several:
-		_, before = u.seen.Load(key)
+		before = !first
 	}
 	return before
 }

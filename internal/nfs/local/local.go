@@ -81,7 +81,7 @@ func with(handle nfs.Handle, flags int, work func(fd int) error) error {
 	if err != nil {
 		return err
 	}
-	defer unix.Close(fd) //nolint:errcheck // Nothing was written.
+	defer unix.Close(fd)
 	return work(fd)
 }
 
