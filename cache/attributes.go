@@ -28,7 +28,7 @@ func (n *node) merge(update nfs.Update, sent moment, from origin) {
 // only place where the server's attributes are taken in, and where other clients' changes are noticed.
 func (n *node) mergeLocked(update nfs.Update, sent moment, from origin) {
 	if from == mutated {
-		n.changedHere, n.still.since = true, n.fs.clock.now()
+		n.changedHere, n.still.since, n.still.witnessed = true, n.fs.clock.now(), true
 		n.still.noteData(sent)
 	}
 	after := update.After
@@ -55,7 +55,8 @@ func (n *node) mergeLocked(update nfs.Update, sent moment, from origin) {
 	case !same:
 		n.noteChangeLocked(update, from)
 		n.lifetime, n.merged = bounds.Min, n.fs.clock.stamp()
-		n.still.since = n.merged
+		// The change came after the last look. If that was long ago, the change may be too.
+		n.still.since, n.still.witnessed = n.merged, from == mutated || n.merged < n.fetched.add(longestTick)
 	case sent > n.fetched.add(n.lifetime):
 		n.lifetime = min(max(2*n.lifetime, bounds.Min), bounds.Max)
 	}

@@ -38,9 +38,13 @@ func New(client *nfsclient.Client) (*FS, error) {
 	if !export.Claim(attach.ForCache) {
 		return nil, errors.New("the client has been used, and a cache needs one to itself: dial another")
 	}
+	fs := newFS(export.Ops, export.Options.Cache, export.Log)
+	if err := fs.openDisk(export); err != nil {
+		fs.abandon()
+		return nil, err
+	}
 	return &FS{volume: handoff.Seal(vfs.Volume{
-		FS:     newFS(export.Ops, export.Options.Cache, export.Log),
-		Source: export.Source, Settings: export.Options.Kernel, Log: export.Log,
+		FS: fs, Source: export.Source, Settings: export.Options.Kernel, Log: export.Log,
 	})}, nil
 }
 

@@ -72,7 +72,9 @@ type filesystem struct {
 	warnChanged sync.Once
 	tellLoss    atomic.Pointer[func(path string, err error)]
 
-	kernel  pagecache.Kernel
+	kernel pagecache.Kernel
+	// disk is nil unless there is a cache_dir.
+	disk    *onDisk
 	memory  *budget.Budget
 	writing transfer.Config
 	reading transfer.Config
@@ -181,6 +183,9 @@ func (fs *filesystem) Close(ctx context.Context) error {
 	fs.abandon()
 	fs.ops.Wait()
 	fs.workers.Wait()
+	if fs.disk != nil {
+		fs.disk.Close()
+	}
 	fs.kernel.Detach()
 	return fs.lost.err()
 }

@@ -29,8 +29,9 @@ func (fs *filesystem) Open(ctx context.Context, who *nfs.Identity, id vfs.NodeID
 // open waits for no page of the kernel's, so it may run during a READ.
 func (n *node) open(ctx context.Context, who *nfs.Identity, flags int) (*file, error) {
 	fs := n.fs
+	fs.noteFlags(flags)
 	mode, _ := nfs.OpenModeOf(flags)
-	if mode == nfs.OpenRead && flags&syscall.O_DIRECT == 0 {
+	if mode == nfs.OpenRead && flags&(syscall.O_DIRECT|syscall.O_DSYNC) == 0 { // warm reads each file at a time of its own choosing.
 		fs.siblings.fetchAfter(who, n)
 	}
 	fs.siblings.await(ctx, n)

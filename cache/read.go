@@ -21,6 +21,7 @@ func (f *file) Read(ctx context.Context, offset uint64, length int, flags int, d
 	if f.noteUse(); f.unread.Load() != nil {
 		f.unread.Store(nil)
 	}
+	f.fs.noteFlags(flags)
 	size := f.Size()
 	expected := int(min(uint64(length), size-min(size, offset)))
 	if flags&syscall.O_DIRECT == 0 && expected > 0 {
@@ -31,7 +32,7 @@ func (f *file) Read(ctx context.Context, offset uint64, length int, flags int, d
 		}
 	}
 	if len(data) == 0 {
-		span, err := f.readThrough(ctx, offset, length, expected)
+		span, err := f.readThrough(ctx, offset, length, expected, flags&syscall.O_DIRECT != 0)
 		if err != nil {
 			span, err = f.readOutlived(offset, length, err)
 		}
@@ -52,7 +53,7 @@ func (f *file) Read(ctx context.Context, offset uint64, length int, flags int, d
 }
 
 // readThrough asks the server, and lays the data that is not yet safe there over its answer.
-func (f *file) readThrough(ctx context.Context, offset uint64, length, expected int) (buf.Span, error) {
+func (f *file) readThrough(ctx context.Context, offset uint64, length, expected int, direct bool) (buf.Span, error) {
 	into, err := f.fs.memory.ForReading(ctx, length)
 	if err != nil {
 		return buf.Span{}, err
@@ -60,9 +61,12 @@ func (f *file) readThrough(ctx context.Context, offset uint64, length, expected 
 	defer into.Release()
 	ours := f.written.Overlay(offset, length)
 	defer ours.Release()
-	n := length
+	n, fill := length, f.fillFromDisk
+	if direct || ours.End > 0 {
+		fill = f.fill
+	}
 	if ours.Covered < length {
-		if n, err = f.fill(ctx, offset, into, expected, length); err != nil {
+		if n, err = fill(ctx, offset, into, expected, length); err != nil {
 			return buf.Span{}, err
 		}
 	}
@@ -77,7 +81,7 @@ func (f *file) readThrough(ctx context.Context, offset uint64, length, expected 
 // Fill implements readahead.File.
 func (f *file) Fill(ctx context.Context, offset uint64, into buf.Span) (int, error) {
 	// The buffer is ours alone, and has room for the pad that would otherwise cost the transport a copy.
-	n, err := f.fill(ctx, offset, into.Slice(0, xdr.Padded(into.Len())), into.Len(), into.Len())
+	n, err := f.fillFromDisk(ctx, offset, into.Slice(0, xdr.Padded(into.Len())), into.Len(), into.Len())
 	return min(n, into.Len()), err
 }
 

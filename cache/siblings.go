@@ -154,6 +154,10 @@ func (s *siblings) fetch(who *nfs.Identity, n *node) {
 	e.expiry = time.AfterFunc(readahead.IdleLimit, func() { s.remove(e).release() })
 	n.fs.workers.Go(func() {
 		defer close(e.ready)
+		if whole := n.snapshotFromDisk(ctx); whole != nil {
+			e.arrive(whole)
+			return
+		}
 		e.arrive(n.takeSnapshot(ctx, func(into buf.Span, _ moment) *nfs.ReadResult {
 			opened, err := n.fs.ops.OpenSmall(ctx, who, n.handle, nfs.SmallOpen{Into: into})
 			if err == nil {

@@ -55,8 +55,13 @@ func (n *node) openSmall(ctx context.Context, who *nfs.Identity) (opened nfs.Ope
 		opened, err = n.openWith(who, sent, func() (nfs.Opened, error) { return fs.ops.OpenSmall(ctx, who, n.handle, open) })
 		return opened.Read
 	}
-	if whole = fs.siblings.take(n); whole != nil || n.kernel.LikelyWhole() {
-		if call(buf.Span{}, fs.calling(ctx)); whole.isCurrent(n) {
+	whole = fs.siblings.take(n)
+	prefetched := whole != nil
+	if !prefetched && !n.kernel.LikelyWhole() {
+		whole = n.snapshotFromDisk(ctx)
+	}
+	if whole != nil || n.kernel.LikelyWhole() {
+		if call(buf.Span{}, fs.calling(ctx)); prefetched && whole.isCurrent(n) {
 			fs.counters.PrefetchHits.Inc()
 		}
 	} else {

@@ -30,9 +30,9 @@ func (n *node) isSmallLocked() bool {
 	return n.attr.Size <= uint64(min(readahead.SmallestBlock, n.fs.limits.MaxRead)) && n.unsafeEndLocked() == 0
 }
 
-// takeSnapshot has read fill a buffer from the start of the file. The buffer is empty, and the result nil,
+// fillSnapshot has read fill a buffer from the start of the file. The buffer is empty, and the result nil,
 // if the file is empty or not small or there is no memory to spare. read returns nil if it has failed.
-func (n *node) takeSnapshot(ctx context.Context, read func(into buf.Span, sent moment) *nfs.ReadResult) *snapshot {
+func (n *node) fillSnapshot(ctx context.Context, read func(into buf.Span, sent moment) *nfs.ReadResult) *snapshot {
 	var s snapshot
 	var size int
 	s.version, _ = n.kernel.Version()

@@ -19,6 +19,8 @@ type stillness struct {
 	since moment
 	// firstRead is when the oldest data that may be cached was asked for or written, or 0.
 	firstRead moment
+	// witnessed says that since rests on more than the first sight of the file: on a change, or on the access time.
+	witnessed bool
 }
 
 func (s *stillness) noteData(at moment) {
@@ -30,17 +32,20 @@ func (s *stillness) noteData(at moment) {
 // noteAccess takes in that the access time has moved and nothing else has, which shows the server's clock.
 func (s *stillness) noteAccess(attr *nfs.Attr, now moment) {
 	age := time.Unix(attr.Atime.Seconds, int64(attr.Atime.Nanoseconds)).Sub(time.Unix(attr.Ctime.Seconds, int64(attr.Ctime.Nanoseconds)))
-	s.since = min(s.since, now.add(-max(age, 0)))
+	s.since, s.witnessed = min(s.since, now.add(-max(age, 0))), true
 }
 
 func (n *node) noteReading(sent moment) { n.with(func() { n.still.noteData(sent) }) }
 
+func (n *node) changeCountsLocked() bool {
+	return n.fs.limits.ChangeCounts && n.attr.FSID == n.fs.rootFSID
+}
+
 // provenUnchanged reports whether the kernel's pages are right, given attributes that have just been revalidated.
 func (n *node) provenUnchanged() (proven bool) {
 	n.with(func() {
-		counts := n.fs.limits.ChangeCounts && n.attr.FSID == n.fs.rootFSID
 		still := n.still.firstRead == 0 || n.still.firstRead >= n.still.since.add(longestTick)
-		proven = (counts || still) && n.fetched >= n.invalidated && n.unsafeEndLocked() == 0
+		proven = (n.changeCountsLocked() || still) && n.fetched >= n.invalidated && n.unsafeEndLocked() == 0
 	})
 	_, cached := n.kernel.Version()
 	return proven && cached

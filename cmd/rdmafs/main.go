@@ -43,7 +43,7 @@ type runner func(ctx context.Context, log *logrus.Logger, operands []string) err
 func commands() []command {
 	return []command{
 		runCommand, mountCommand, unmountCommand, listCommand, serveCommand, statsCommand, topCommand,
-		cpCommand, lsCommand, catCommand, duCommand, rmCommand,
+		cpCommand, lsCommand, catCommand, duCommand, rmCommand, warmCommand,
 		doctorCommand, exportsCommand, completionCommand, manualCommand(),
 	}
 }

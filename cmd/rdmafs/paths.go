@@ -34,28 +34,32 @@ type pathRun struct {
 func onPaths(flags *pflag.FlagSet, status int, work func(r *pathRun, operands []string) error) runner {
 	list := optionsFlag(flags)
 	return func(ctx context.Context, log *logrus.Logger, operands []string) error {
-		settings, err := options.Parse("loglevel=warn," + list())
-		if err != nil {
-			return usagef("%w", err)
-		}
-		log.SetLevel(settings.Daemon.LogLevel)
-		warnOfIgnored(log, settings)
-		sites, err := tree.NewSites(list(), log)
-		if err != nil {
-			return &exitError{status, err}
-		}
-		defer sites.Close()
-		r := &pathRun{ctx: ctx, log: log, sites: sites, out: bufio.NewWriter(os.Stdout)}
-		// The work may be waiting for a pipe or a local disk, which no context ends. A second signal then does.
-		defer context.AfterFunc(ctx, func() { signal.Reset(syscall.SIGINT, syscall.SIGTERM) })()
-		if err = cmp.Or(work(r, operands), r.out.Flush()); ctx.Err() != nil {
-			err = ctx.Err()
-		}
-		if err != nil || r.failed.Load() {
-			return &exitError{status, err}
-		}
-		return nil
+		return runOnPaths(ctx, log, list(), status, operands, work)
 	}
+}
+
+func runOnPaths(ctx context.Context, log *logrus.Logger, list string, status int, operands []string, work func(*pathRun, []string) error) error {
+	settings, err := options.Parse("loglevel=warn," + list)
+	if err != nil {
+		return usagef("%w", err)
+	}
+	log.SetLevel(settings.Daemon.LogLevel)
+	warnOfIgnored(log, settings)
+	sites, err := tree.NewSites(list, log)
+	if err != nil {
+		return &exitError{status, err}
+	}
+	defer sites.Close()
+	r := &pathRun{ctx: ctx, log: log, sites: sites, out: bufio.NewWriter(os.Stdout)}
+	// The work may be waiting for a pipe or a local disk, which no context ends. A second signal then does.
+	defer context.AfterFunc(ctx, func() { signal.Reset(syscall.SIGINT, syscall.SIGTERM) })()
+	if err = cmp.Or(work(r, operands), r.out.Flush()); ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	if err != nil || r.failed.Load() {
+		return &exitError{status, err}
+	}
+	return nil
 }
 
 func (r *pathRun) complain(action, name string, err error) {

@@ -107,6 +107,9 @@ func (d *Daemon) attach(ctx context.Context, config Config) error {
 		return err
 	}
 	defer release()
+	if err := checkCacheDir(handoff.Open(d.client).Options.Cache.Dir, config.Dir); err != nil {
+		return err
+	}
 	fs, err := cache.New(d.client)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/sirupsen/logrus"
@@ -30,6 +31,23 @@ func (d *Daemon) takeMountPoint(ctx context.Context, config Config) (release fun
 		beneath.Close()
 	}
 	return release, nil
+}
+
+// checkCacheDir refuses a disk cache that the mount would cover, or that is on any mount of ours. It need not exist yet.
+func checkCacheDir(cacheDir, mountPoint string) error {
+	if cacheDir == "" {
+		return nil
+	}
+	above, _ := filepath.Abs(cacheDir)
+	resolved, err := mounts.Canonical(above)
+	for ; err != nil && above != "/"; resolved, err = mounts.Canonical(above) {
+		above = filepath.Dir(above)
+	}
+	top, _ := mounts.Canonical(mountPoint)
+	if _, err := mounts.Holding(resolved); err == nil || top != "" && strings.HasPrefix(resolved+"/", top+"/") {
+		return fmt.Errorf("cache_dir=%s is on the mount itself, or on another from a server: name a directory on a local disk", cacheDir)
+	}
+	return nil
 }
 
 func warnOfHidden(log *logrus.Logger, dir string, beneath *mounts.Beneath) {

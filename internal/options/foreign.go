@@ -25,7 +25,7 @@ var Harmless = []Foreign{
 	{"defaults auto noauto user user= nouser users nousers owner noowner group nogroup nofail _netdev _rnetdev helper= uhelper= comment= x-* X-* silent loud", "They are for mount(8) and systemd."},
 	{"intr nointr posix noposix mand nomand iversion noiversion", "The kernel's client ignores them too."},
 	{"atime noatime diratime nodiratime relatime norelatime strictatime nostrictatime lazytime nolazytime dirsync", "The server keeps the times, and makes each change to a directory durable."},
-	{"sharecache nosharecache fsc fsc= nofsc softreval nosoftreval alignwrite noalignwrite", "Each mount has its own cache, in memory. It never serves expired attributes, and sends only the bytes that were written."},
+	{"sharecache nosharecache fsc fsc= nofsc softreval nosoftreval alignwrite noalignwrite", "Each mount has its own cache in memory, and one on disk only with cache_dir. It never serves expired attributes, and sends only the bytes that were written."},
 	{"acl noacl", "The server enforces its ACLs. Version 3's side protocol for reading and changing them is not spoken."},
 	{"mountproto=tcp mountproto=tcp6 mountproto=udp mountproto=udp6 mountvers=3 namlen=", "MOUNT version 3 is used, over TCP, and the server says how long a name may be."},
 	{"clientaddr= migration nomigration trunkdiscovery notrunkdiscovery max_connect= fatal_neterrors=", "Callbacks share the mount's connection, and only the addresses that are given are used."},

@@ -115,6 +115,10 @@ type Cache struct {
 	NoCloseToOpen, Sync           bool
 	// Immutable says that nothing on the export changes while it is mounted.
 	Immutable bool
+	// Dir is that of the disk cache, or empty. Its DirSize may be 0. WantsDisk says that fsc was given.
+	Dir       string
+	DirSize   int64
+	WantsDisk bool
 	// Shared says that more than one user can reach the mount.
 	Shared bool
 }
@@ -155,6 +159,9 @@ type Daemon struct {
 	// AutoUnmount has the mount removed if the daemon dies. Remount says that the list is for a live mount.
 	AutoUnmount, Remount bool
 }
+
+// ErrClearCache refuses a disk cache for data that travels encrypted.
+var ErrClearCache = errors.New("cache_dir would leave on the disk, in the clear, what krb5p or TLS has encrypted: drop the option")
 
 // backgroundRetry is the default of retry= with bg: nearly a week, as in nfs(5).
 const backgroundRetry = 10000 * time.Minute
@@ -203,6 +210,9 @@ func (m *Mount) apply(item string) error {
 		if name == "mountproto" {
 			m.Server.MountOverUDP = strings.HasPrefix(value, "udp")
 		}
+		if name == "fsc" || name == "nofsc" {
+			m.Cache.WantsDisk = name == "fsc"
+		}
 		return nil
 	case option == nil:
 		return m.applyUnknown(name, value)
@@ -235,6 +245,12 @@ func (m *Mount) reconcile() error {
 	}
 	if err := m.reconcileImmutable(); err != nil {
 		return err
+	}
+	if m.Cache.Dir != "" && slices.Contains(m.Server.Security, "krb5p") {
+		return ErrClearCache
+	}
+	if m.Cache.Dir == "" && m.Cache.DirSize != 0 {
+		return errors.New("cache_dir_size bounds a cache on the local disk: add cache_dir=PATH, or use cache_size for memory")
 	}
 	m.Cache.Sync = m.Cache.Sync || m.eagerWrites
 	if m.Daemon.Background && !m.retryGiven {

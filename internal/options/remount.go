@@ -76,6 +76,6 @@ func fixed(m Mount) any {
 	m.Daemon.LogLevel, m.Server.Timeout, m.Server.Retransmits = 0, 0, 0
 	m.Cache.Size, m.Cache.FileAttributes, m.Cache.DirAttributes = 0, Lifetime{}, Lifetime{}
 	// These say only how the list was written.
-	m.Daemon.Remount, m.Ignored, m.eagerWrites, m.sloppy, m.retryGiven = false, nil, false, false, false
+	m.Daemon.Remount, m.Ignored, m.eagerWrites, m.sloppy, m.retryGiven, m.Cache.WantsDisk = false, nil, false, false, false, false
 	return m
 }

@@ -116,6 +116,12 @@ func dirMax(m *Mount) *time.Duration  { return &m.Cache.DirAttributes.Max }
 
 var cacheOptions = []Option{
 	valued("cache_size", "BYTES", "256M", "The bound on prefetched plus unwritten data, at least 4M. It is lowered to a quarter of the memory that the daemon may use.", setCacheSize),
+	valued("cache_dir", "PATH", "", "Keep what is read in this directory on a local disk, for later epochs and mounts. It is made if need be, and must hold nothing else.", setCacheDir),
+	valued("cache_dir_size", "BYTES", "", "The bound on cache_dir, at least 4M. Without it, the size that the cache has, or for a new one half of the free space.",
+		func(m *Mount, value string) (err error) {
+			m.Cache.DirSize, err = parseSize(value, 4<<20, 1<<50)
+			return err
+		}),
 	valued("acregmin", "SECONDS", "3", "The least time that a file's attributes are trusted.", duration(time.Second, 0, fileMin)),
 	valued("acregmax", "SECONDS", "60", "The most time that a file's attributes are trusted.", duration(time.Second, 0, fileMax)),
 	valued("acdirmin", "SECONDS", "30", "The least time that a directory's attributes and names are trusted.", duration(time.Second, 0, dirMin)),

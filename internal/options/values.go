@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -94,6 +95,16 @@ func setInline(m *Mount, value string) error {
 
 func setCacheSize(m *Mount, value string) (err error) {
 	m.Cache.Size, err = parseSize(value, 4*units.MiB, units.TiB)
+	return err
+}
+
+// setCacheDir expands a leading ~, which a shell leaves alone inside a list.
+func setCacheDir(m *Mount, path string) (err error) {
+	if rest, found := strings.CutPrefix(path, "~/"); found {
+		path, err = os.UserHomeDir()
+		path += "/" + rest
+	}
+	m.Cache.Dir = path
 	return err
 }
 

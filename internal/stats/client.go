@@ -111,4 +111,11 @@ type Cache struct {
 	Inodes         Counter `json:"inodes"`
 	// OpenFiles includes those that are being closed in the background.
 	OpenFiles Counter `json:"open_files"`
+
+	// These are 0 without a disk cache. DiskBytes is the part of its capacity that is in use, by any mount.
+	DiskHitBytes      Counter `json:"disk_hit_bytes"`
+	DiskMissBytes     Counter `json:"disk_miss_bytes"`
+	DiskEvictedBytes  Counter `json:"disk_evicted_bytes"`
+	DiskBytes         Counter `json:"disk_bytes"`
+	DiskCapacityBytes Counter `json:"disk_capacity_bytes"`
 }

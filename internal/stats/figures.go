@@ -102,6 +102,9 @@ func (c *Cache) totals() []figure {
 		{"prefetch hits", c.PrefetchHits.Load(), "Reads that prefetching covered."},
 		{"prefetch misses", c.PrefetchMisses.Load(), "Reads that prefetching did not cover."},
 		{"rewritten bytes", c.RewrittenBytes.Load(), "Bytes sent again because the server may have lost them."},
+		{"disk hit bytes", c.DiskHitBytes.Load(), "Bytes that the disk cache had."},
+		{"disk miss bytes", c.DiskMissBytes.Load(), "Bytes that the disk cache was asked for and lacked."},
+		{"disk evicted bytes", c.DiskEvictedBytes.Load(), "Bytes of the disk cache that this mount has overwritten to make room."},
 	}
 }
 
@@ -111,5 +114,7 @@ func (c *Cache) levels() []figure {
 		{"memory bytes", c.MemoryBytes.Load(), "Memory that holds unwritten and prefetched data."},
 		{"inodes", c.Inodes.Load(), "Files and directories that the cache knows."},
 		{"open files", c.OpenFiles.Load(), "Files that are open, or being closed in the background."},
+		{"disk bytes", c.DiskBytes.Load(), "Bytes in the disk cache."},
+		{"disk capacity bytes", c.DiskCapacityBytes.Load(), "Bytes that the disk cache can hold."},
 	}
 }

@@ -50,3 +50,10 @@ func TestInteropCallsThatAreSaved(t *testing.T) {
 	}
 	t.Run("Ganesha 4.2", func(t *testing.T) { fscases.RunShortcuts(t, onGanesha.With("vers=4.2"), fscases.Locks) })
 }
+
+func TestInteropDiskCache(t *testing.T) {
+	memory := inMemory(t, "64m")
+	for _, version := range []string{"3", "4.2"} {
+		t.Run(version, func(t *testing.T) { fscases.DiskCache(t, rig.Knfsd(memory, version, "rdma")) })
+	}
+}

@@ -79,6 +79,21 @@ func (i interval) hits() (attributes, names, prefetch string) {
 		percentage(growth(&b.PrefetchHits, &a.PrefetchHits), growth(&b.PrefetchMisses, &a.PrefetchMisses))
 }
 
+func (i interval) diskHits() string {
+	b, a := i.before.Cache, i.after.Cache
+	return percentage(growth(&b.DiskHitBytes, &a.DiskHitBytes), growth(&b.DiskMissBytes, &a.DiskMissBytes))
+}
+
+// diskColumns are empty without a disk cache, so that such a mount's lines stay as scripts know them.
+func (i interval) diskColumns() (heading, values string) {
+	const format = " %4s %8s %11s"
+	c := i.after.Cache
+	if c.DiskCapacityBytes.Load() == 0 {
+		return "", ""
+	}
+	return fmt.Sprintf(format, "disk", "disk_MiB", "evicted_MiB"), fmt.Sprintf(format, i.diskHits(), fmt.Sprint(c.DiskBytes.Load()>>20), fmt.Sprint(c.DiskEvictedBytes.Load()>>20))
+}
+
 // nothing stands for the mean of no events.
 const nothing = "-"
 

@@ -35,8 +35,9 @@ func Print(ctx context.Context, w io.Writer, fetch Fetch, every time.Duration, c
 		case latest.err != nil:
 			return latest.err
 		case previous.report == nil:
+			disk, _ := between(latest, latest).diskColumns()
 			line, previous = fmt.Sprintf(lineFormat, "time", "read_MiB/s", "write_MiB/s", "calls/s", "latency_ms", "credits",
-				"attrs", "names", "prefetch", "unwritten_MiB", "connected busiest"), latest
+				"attrs", "names", "prefetch", "unwritten_MiB", "connected"+disk+" busiest"), latest
 		default:
 			line, previous = between(previous, latest).summary(clock), latest
 			written++
@@ -71,6 +72,7 @@ func (i interval) summary(clock string) string {
 	mebibytes := func(bytes float64) string { return fmt.Sprintf("%.1f", bytes/mebibyte) }
 	read, written := i.throughput()
 	attributes, names, prefetch := i.hits()
+	_, disk := i.diskColumns()
 	return fmt.Sprintf(lineFormat, clock, mebibytes(read), mebibytes(written), fmt.Sprintf("%.0f", i.callRate()), latency, credits,
-		attributes, names, prefetch, mebibytes(float64(i.after.Cache.UnwrittenBytes.Load())), fmt.Sprintf("%d/%d", connected, wanted)+i.culprits())
+		attributes, names, prefetch, mebibytes(float64(i.after.Cache.UnwrittenBytes.Load())), fmt.Sprintf("%d/%d", connected, wanted)+disk+i.culprits())
 }

@@ -130,11 +130,15 @@ func (v *view) cache() []line {
 	row := func(name, format string, args ...any) line {
 		return line{{fmt.Sprintf("%-6s", name), strong}, {fmt.Sprintf(format, args...), plain}}
 	}
-	return []line{
+	lines := []line{
 		row("Calls", "%.0f/s; so far %d retransmits, %d timeouts", v.interval.callRate(), rpc.Retransmits.Load(), rpc.Timeouts.Load()),
 		row("Cache", "%s unwritten, %s in memory, %d inodes", size(c.UnwrittenBytes.Load()), size(c.MemoryBytes.Load()), c.Inodes.Load()),
 		row("Hits", "attributes %s, names %s, prefetch %s", attributes, names, prefetch),
 	}
+	if c.DiskCapacityBytes.Load() > 0 {
+		lines = append(lines, row("Disk", "hits %s, %s of %s, %s evicted", v.interval.diskHits(), size(c.DiskBytes.Load()), size(c.DiskCapacityBytes.Load()), size(c.DiskEvictedBytes.Load())))
+	}
+	return lines
 }
 
 func (v *view) connections(width int) []line {

@@ -3,6 +3,8 @@ package attach
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"sync/atomic"
 
 	"github.com/sirupsen/logrus"
@@ -73,4 +75,10 @@ func (d *Dialled) Report() *stats.Report {
 	report := &stats.Report{Source: d.Source}
 	d.Describe(report)
 	return report
+}
+
+// Origin tells apart the servers and the security flavors that data can come from.
+func (d *Dialled) Origin() string {
+	t := d.target
+	return fmt.Sprintln(strings.ToLower(t.hostName()), t.Settings.Port, t.Settings.RDMAPort, d.flavor)
 }

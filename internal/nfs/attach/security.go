@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"rdmafs/internal/options"
 	"rdmafs/internal/rpc"
@@ -23,8 +24,9 @@ type security struct {
 	target *Target
 	export *Export
 
-	mu       sync.Mutex
-	kerberos map[rpc.Flavor]*rpcsec.Authenticator
+	mu        sync.Mutex
+	kerberos  map[rpc.Flavor]*rpcsec.Authenticator
+	encrypted atomic.Bool
 }
 
 // allowedFlavors returns those that sec= lists, best first. Without
@@ -76,6 +78,7 @@ func (s *security) authenticator(flavor rpc.Flavor) rpc.Authenticator {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.kerberos[flavor] == nil {
+		s.encrypted.CompareAndSwap(false, flavor == rpc.Krb5p)
 		s.kerberos[flavor] = rpcsec.New(rpcsec.Config{
 			Flavor: flavor, Mechanism: rpcsec.Kerberos{Initiator: s.target.initiator}, Stats: s.export.counters, Log: s.target.Log,
 		})
@@ -137,6 +140,9 @@ func (e *Export) Principal() string {
 	}
 	return e.security.target.initiator.Principal()
 }
+
+// Encrypted reports whether any part of the export has been reached with encryption.
+func (e *Export) Encrypted() bool { return e.security.encrypted.Load() }
 
 // SendsGroups reports whether the server learns a user's groups from each call.
 func (e *Export) SendsGroups() bool { return e.flavor == rpc.AuthSys }

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -17,7 +18,22 @@ import (
 )
 
 // Check runs a number of sequences of operations, unless the command line asks for another.
-func Check(t *testing.T, export rig.Export, sequences int) {
+func Check(t *testing.T, export rig.Export, sequences int) { check(t, export, sequences, false) }
+
+// CheckAcrossRemounts is Check for a disk cache. In the middle of each sequence the files are left to grow old enough
+// for that, and are read by one new mount and then by another.
+func CheckAcrossRemounts(t *testing.T, export rig.Export, sequences int) {
+	check(t, export, sequences, true)
+}
+
+// keptAfter is the age from which a disk cache keeps a file.
+const keptAfter = 2100 * time.Millisecond
+
+func check(t *testing.T, export rig.Export, sequences int, remounts bool) {
+	remount := func(mount *rig.Mount) {
+		mount.Unmount(t)
+		mount.Mount(t, export)
+	}
 	setDefault(t, "rapid.checks", strconv.Itoa(sequences))
 	setDefault(t, "rapid.steps", "60")
 	setDefault(t, "rapid.seed", "1")
@@ -35,7 +51,17 @@ func Check(t *testing.T, export rig.Export, sequences int) {
 				t.Fatal(err)
 			}
 		}
-		t.Repeat(m.actions())
+		if t.Repeat(m.actions()); remounts {
+			m.changeMount(t)
+			time.Sleep(keptAfter)
+			for range mounts {
+				remount(mounts[0])
+				remount(mounts[1])
+				m.compare(t, "everything", (*tree).describeAll)
+				m.changeMount(t)
+			}
+			t.Repeat(m.actions())
+		}
 		for range m.mounts {
 			m.changeMount(t)
 			m.compare(t, "everything", (*tree).describeAll)
