@@ -79,8 +79,12 @@ func (n *node) noteChangeLocked(update nfs.Update, from origin) {
 		n.kernel.Shrank(after.Size)
 	}
 	ownersChanged := after.Mode != n.attr.Mode || after.UID != n.attr.UID || after.GID != n.attr.GID
-	if from == mutated && update.HasBefore && update.Before == n.attr.Change && !ownersChanged {
+	onlyOurs := from == mutated && update.HasBefore && update.Before == n.attr.Change
+	if onlyOurs && !ownersChanged {
 		return // The server vouches that nothing else happened.
+	}
+	if n.acls != nil && (!n.acls.plain || !onlyOurs) {
+		n.acls = nil
 	}
 	if n.rights = nil; n.dir != nil {
 		n.dir.invalidate()

@@ -24,7 +24,8 @@ type directory struct {
 	invalidated latest
 	// size counts the names, present and absent.
 	size atomic.Int64
-	walk atomic.Pointer[walk]
+	// walk follows the opens of its files, and aclWalk the questions about their ACLs.
+	walk, aclWalk atomic.Pointer[walk]
 
 	mu invariant.Mutex
 	// names keeps those that are no longer trusted too, which the kernel may still use to unlink an open file.

@@ -16,16 +16,25 @@ import (
 // HasXattrs reports whether any extended attribute can exist.
 func (fs *filesystem) HasXattrs() bool { return fs.limits.Xattrs }
 
-// GetXattr returns an extended attribute. They are never cached.
+// GetXattr returns an extended attribute. Only POSIX ACLs are cached.
 func (fs *filesystem) GetXattr(ctx context.Context, who *nfs.Identity, id vfs.NodeID, name string) ([]byte, error) {
-	if !nfs.IsXattrName(name) { // The kernel asks for security.capability before each write.
+	if !fs.limits.MayHaveXattr(name) { // The kernel asks for security.capability before each write.
 		return nil, syscall.EOPNOTSUPP
+	}
+	if n, err := fs.node(id); err == nil && fs.limits.POSIXACLs {
+		if name == nfs.AccessACLXattr {
+			n.fetchACLsAfter(who)
+		}
+		return n.acl(ctx, who, name)
 	}
 	return ask(ctx, fs, id, func(n *node) ([]byte, error) { return fs.ops.GetXattr(ctx, who, n.handle, name) })
 }
 
 // ListXattrs returns the names of a node's extended attributes.
 func (fs *filesystem) ListXattrs(ctx context.Context, who *nfs.Identity, id vfs.NodeID) ([]string, error) {
+	if n, err := fs.node(id); err == nil && fs.limits.POSIXACLs {
+		return n.listACLs(ctx, who)
+	}
 	return ask(ctx, fs, id, func(n *node) ([]string, error) {
 		names, err := fs.ops.ListXattrs(ctx, who, n.handle)
 		if n.outlivesName(err) {
@@ -41,25 +50,28 @@ func (fs *filesystem) SetXattr(ctx context.Context, who *nfs.Identity, id vfs.No
 	if !valid {
 		return syscall.EINVAL
 	}
-	return fs.changeXattr(ctx, id, name, func(n *node) (nfs.Update, error) { return fs.ops.SetXattr(ctx, who, n.handle, name, value, mode) })
+	return fs.changeXattr(ctx, who, id, name, value, func(n *node) (nfs.Update, error) { return fs.ops.SetXattr(ctx, who, n.handle, name, value, mode) })
 }
 
 // RemoveXattr removes an extended attribute.
 func (fs *filesystem) RemoveXattr(ctx context.Context, who *nfs.Identity, id vfs.NodeID, name string) error {
-	return fs.changeXattr(ctx, id, name, func(n *node) (nfs.Update, error) { return fs.ops.RemoveXattr(ctx, who, n.handle, name) })
+	return fs.changeXattr(ctx, who, id, name, nil, func(n *node) (nfs.Update, error) { return fs.ops.RemoveXattr(ctx, who, n.handle, name) })
 }
 
-func (fs *filesystem) changeXattr(ctx context.Context, id vfs.NodeID, name string, call func(*node) (nfs.Update, error)) error {
-	if !fs.HasXattrs() || !nfs.IsXattrName(name) { // Programs try anyway, and that must not flush their data.
+func (fs *filesystem) changeXattr(ctx context.Context, who *nfs.Identity, id vfs.NodeID, name string, value []byte, call func(*node) (nfs.Update, error)) error {
+	if !fs.limits.MayHaveXattr(name) { // Programs try anyway, and that must not flush their data.
 		return syscall.EOPNOTSUPP
 	}
 	n, err := fs.node(id)
-	if err == nil {
-		_, err = n.mutate(ctx, keepsData, func() (nfs.Update, error) { return call(n) })
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		n.with(func() { n.rights = nil }) // An ACL can change them and leave the mode as it was.
+	if done, err := n.setPlainACL(ctx, who, name, value); done {
+		return err
 	}
+	_, err = n.mutate(ctx, keepsData, func() (nfs.Update, error) { return call(n) })
+	n.with(func() { n.rights, n.acls = nil, nil }) // An ACL can change the rights and leave the mode as it was.
+	n.kernel.DropAttributes()                      // It can change the mode too.
 	return err
 }
 

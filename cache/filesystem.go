@@ -63,6 +63,8 @@ type filesystem struct {
 	loans    loans
 	// listingAhead counts the directories that are being fetched ahead.
 	listingAhead atomic.Int32
+	// aclsAhead does the same for ACLs.
+	aclsAhead atomic.Int32
 	// smallOpens counts the opens of small files.
 	smallOpens atomic.Uint32
 	// accepted holds the changeKinds that the server has let the creator of a file make.

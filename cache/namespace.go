@@ -62,9 +62,18 @@ func (fs *filesystem) Make(ctx context.Context, who *nfs.Identity, name vfs.Name
 	if err != nil {
 		return vfs.Entry{}, err
 	}
+	var plain bool
+	if object.Type != nfs.Symlink {
+		if plain, err = l.parent.inherit(ctx, who, &object.Mode, &object.Umask); err != nil {
+			return vfs.Entry{}, err
+		}
+	}
 	sent := fs.calling(ctx)
 	made, update, err := fs.ops.Make(ctx, who, l.onServer(), object)
-	_, entry, err := l.added(made, update, sent, err)
+	n, entry, err := l.added(made, update, sent, err)
+	if err == nil && plain {
+		n.notePlain()
+	}
 	return entry, err
 }
 

@@ -42,6 +42,7 @@ type node struct {
 	invalidated moment
 	lifetime    time.Duration
 	rights      []grant
+	acls        *knownACLs
 	still       stillness
 
 	// link is the latest name that it was found under, if any, and otherLinks are the rest.

@@ -99,6 +99,10 @@ func (fs *filesystem) Create(ctx context.Context, who *nfs.Identity, name vfs.Na
 		return vfs.Entry{}, nil, err
 	}
 	mode, _ := nfs.OpenModeOf(flags)
+	plain, err := l.parent.inherit(ctx, who, &perm, &umask)
+	if err != nil {
+		return vfs.Entry{}, nil, err
+	}
 	sent := fs.calling(ctx)
 	mayHold := fs.mayHold(flags)
 	created, err := fs.ops.Create(ctx, who, l.onServer(), nfs.NewFile{
@@ -113,6 +117,9 @@ func (fs *filesystem) Create(ctx context.Context, who *nfs.Identity, name vfs.Na
 		return vfs.Entry{}, nil, err
 	}
 	f := newFile(n, created.File, who, mode)
+	if created.New && plain {
+		n.notePlain()
+	}
 	if created.New && mayHold {
 		f.noteCreation(created.Unset)
 		entry.Stat = n.stat()

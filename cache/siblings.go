@@ -79,7 +79,7 @@ func (s *siblings) fetchAfter(who *nfs.Identity, n *node) {
 		return
 	}
 	d := l.parent.dir
-	for _, name := range d.follow(l.name) {
+	for _, name := range d.follow(&d.walk, l.name) {
 		var b binding
 		if d.with(func() { b = d.names[name] }); d.trusts(b.confirmed) && b.node.kind == nfs.Regular && s.count.Load() < maxSiblings {
 			s.fetch(who, b.node)
@@ -88,10 +88,10 @@ func (s *siblings) fetchAfter(who *nfs.Identity, n *node) {
 }
 
 // follow returns the names after name, in the order that the latest opens have followed.
-func (d *directory) follow(name string) []string {
-	w := d.walk.Load()
+func (d *directory) follow(of *atomic.Pointer[walk], name string) []string {
+	w := of.Load()
 	if w == nil {
-		d.walk.Store(&walk{last: name, known: -1})
+		of.Store(&walk{last: name, known: -1})
 		return nil
 	}
 	if !w.mu.TryLock() {

@@ -43,7 +43,7 @@ type runner func(ctx context.Context, log *logrus.Logger, operands []string) err
 func commands() []command {
 	return []command{
 		runCommand, mountCommand, unmountCommand, listCommand, serveCommand, statsCommand, topCommand,
-		cpCommand, lsCommand, catCommand, duCommand, rmCommand, warmCommand,
+		cpCommand, lsCommand, catCommand, duCommand, rmCommand, warmCommand, quotaCommand,
 		doctorCommand, exportsCommand, completionCommand, manualCommand(),
 	}
 }

@@ -138,6 +138,8 @@ type Limits struct {
 	MaxFileSize       uint64
 	// Xattrs says whether any extended attribute can exist.
 	Xattrs bool
+	// POSIXACLs says that those are the two of IsPOSIXACL.
+	POSIXACLs bool
 	// ChangeCounts says that Attr.Change moves with every change in the root's filesystem, however soon after another.
 	ChangeCounts bool
 }

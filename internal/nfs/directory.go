@@ -1,6 +1,9 @@
 package nfs
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+)
 
 // Name is a name in a directory.
 type Name struct {
@@ -60,10 +63,18 @@ type Page struct {
 const (
 	UserXattrPrefix = "user."
 	ACLXattr        = "system.nfs4_acl"
+	AccessACLXattr  = "system.posix_acl_access"
+	DefaultACLXattr = "system.posix_acl_default"
 )
 
-// IsXattrName reports whether any server could have an extended attribute of that name.
-func IsXattrName(name string) bool {
+// IsPOSIXACL reports whether an extended attribute is one of version 3's two.
+func IsPOSIXACL(name string) bool { return name == AccessACLXattr || name == DefaultACLXattr }
+
+// MayHaveXattr reports whether the export could have an extended attribute of that name.
+func (l Limits) MayHaveXattr(name string) bool {
+	if l.POSIXACLs || !l.Xattrs {
+		return l.POSIXACLs && IsPOSIXACL(name)
+	}
 	return strings.HasPrefix(name, UserXattrPrefix) || name == ACLXattr
 }
 
@@ -76,3 +87,12 @@ const (
 	XattrCreate
 	XattrReplace
 )
+
+// Location is another place where a filesystem is served (RFC 8881 §11.16).
+type Location struct{ Host, Path string }
+
+// Referral is the error of a name that lies on another server. It wraps ErrMoved.
+type Referral struct{ Locations []Location }
+
+func (r *Referral) Error() string { return fmt.Sprintf("it is a referral to %q", r.Locations) }
+func (r *Referral) Unwrap() error { return ErrMoved }

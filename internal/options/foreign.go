@@ -26,10 +26,8 @@ var Harmless = []Foreign{
 	{"intr nointr posix noposix mand nomand iversion noiversion", "The kernel's client ignores them too."},
 	{"atime noatime diratime nodiratime relatime norelatime strictatime nostrictatime lazytime nolazytime dirsync", "The server keeps the times, and makes each change to a directory durable."},
 	{"sharecache nosharecache fsc fsc= nofsc softreval nosoftreval alignwrite noalignwrite", "Each mount has its own cache in memory, and one on disk only with cache_dir. It never serves expired attributes, and sends only the bytes that were written."},
-	{"acl noacl", "The server enforces its ACLs. Version 3's side protocol for reading and changing them is not spoken."},
 	{"mountproto=tcp mountproto=tcp6 mountproto=udp mountproto=udp6 mountvers=3 namlen=", "MOUNT version 3 is used, over TCP, and the server says how long a name may be."},
 	{"clientaddr= migration nomigration trunkdiscovery notrunkdiscovery max_connect= fatal_neterrors=", "Callbacks share the mount's connection, and only the addresses that are given are used."},
-	{"xprtsec=none", "It is what happens anyway."},
 	{"seclabel bsize= mountaddr=unspecified mountproto=auto mountvers=0 user_id= group_id= max_read=", "The kernel prints them to describe a mount, so a copied line has them."},
 }
 
@@ -38,7 +36,7 @@ var Refused = []Foreign{
 	{"udp", noUDP},
 	{"v2", "version 2 is not supported: use vers=3 or later"},
 	{"v4.0", noVersion40},
-	{"xprtsec= cert_serial= privkey_serial=", "RPC over TLS is not supported, and the traffic would go unencrypted: drop the option if that will do"},
+	{"cert_serial= privkey_serial=", "the kernel's keyrings are not used: give files with tls_cert and tls_key"},
 	{"mountproto= mountvers=", "only MOUNT version 3 over TCP is supported: drop the option"},
 	{"context= fscontext= defcontext= rootcontext=", "SELinux labels cannot be set: drop the option, and the mount is labelled as FUSE is"},
 	{"allow_root", "the kernel cannot admit root alone: use allow_other, under which the server checks each user"},

@@ -2,6 +2,7 @@
 package options
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -66,8 +67,8 @@ type Server struct {
 	// Address stands in for the source's host, and MountHost does for the MOUNT service alone.
 	Address, MountHost string
 
-	Port, RDMAPort, MountPort, LockPort uint16
-	ReservedPort                        Choice
+	Port, RDMAPort, MountPort, LockPort, QuotaPort uint16
+	ReservedPort                                   Choice
 	// MountOverUDP says that MountPort was meant for UDP, so that TCP's may differ.
 	MountOverUDP bool
 
@@ -82,6 +83,9 @@ type Server struct {
 	Security []string
 	// Keytab, TicketCache and Principal say where Kerberos tickets come from, and may be empty.
 	Keytab, TicketCache, Principal string
+	TLS                            TLS
+	// NoACL leaves out version 3's protocol for ACLs.
+	NoACL bool
 	// Shared says that calls are made for more than one user.
 	Shared bool
 
@@ -243,7 +247,7 @@ func (m *Mount) reconcile() error {
 	if m.noAttributeCache {
 		m.Cache.FileAttributes, m.Cache.DirAttributes, m.Cache.Sync = Lifetime{}, Lifetime{}, true
 	}
-	if err := m.reconcileImmutable(); err != nil {
+	if err := cmp.Or(m.reconcileImmutable(), m.reconcileTLS()); err != nil {
 		return err
 	}
 	if m.Cache.Dir != "" && slices.Contains(m.Server.Security, "krb5p") {

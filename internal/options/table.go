@@ -74,6 +74,7 @@ var connectionOptions = []Option{
 		number(1, 65535, func(m *Mount) *uint16 { return &m.Server.RDMAPort })),
 	valued("mountport", "PORT", "", "The TCP port of version 3's MOUNT service. Without it, or if it came with mountproto=udp and does not work, rpcbind is asked, and failing that the NFS port is tried.",
 		port(func(m *Mount) *uint16 { return &m.Server.MountPort })),
+	valued("rquotaport", "PORT", "", "The TCP port of the RQUOTA service, for rdmafs quota. Without it, rpcbind is asked.", port(func(m *Mount) *uint16 { return &m.Server.QuotaPort })),
 	valued("addr", "ADDRESS", "", "Use this address for the source's host.", text(func(m *Mount) *string { return &m.Server.Address })),
 	valued("mounthost mountaddr", "HOST", "", "Where the MOUNT service runs, if not on the server.", text(func(m *Mount) *string { return &m.Server.MountHost })),
 	flag("resvport noresvport", "", "Insist on a privileged TCP source port, or never use one. Without either, one is used when it may be bound.",
@@ -116,7 +117,8 @@ func dirMax(m *Mount) *time.Duration  { return &m.Cache.DirAttributes.Max }
 
 var cacheOptions = []Option{
 	valued("cache_size", "BYTES", "256M", "The bound on prefetched plus unwritten data, at least 4M. It is lowered to a quarter of the memory that the daemon may use.", setCacheSize),
-	valued("cache_dir", "PATH", "", "Keep what is read in this directory on a local disk, for later epochs and mounts. It is made if need be, and must hold nothing else.", setCacheDir),
+	valued("cache_dir", "PATH", "", "Keep what is read in this directory on a local disk, for later epochs and mounts. It is made if need be, and must hold nothing else.",
+		localPath(func(m *Mount) *string { return &m.Cache.Dir })),
 	valued("cache_dir_size", "BYTES", "", "The bound on cache_dir, at least 4M. Without it, the size that the cache has, or for a new one half of the free space.",
 		func(m *Mount, value string) (err error) {
 			m.Cache.DirSize, err = parseSize(value, 4<<20, 1<<50)
@@ -159,6 +161,13 @@ var accessOptions = []Option{
 		text(func(m *Mount) *string { return &m.Server.TicketCache })),
 	valued("principal", "NAME", "", "The Kerberos principal to act as. Without it, the ticket cache's, or the keytab's first.",
 		text(func(m *Mount) *string { return &m.Server.Principal })),
+	valued("xprtsec", "none|tls|mtls", "", "Encrypt the connection with TLS, or fail; with mtls, show a client certificate too. It implies proto=tcp.",
+		oneOf(func(m *Mount) *TLSPolicy { return &m.Server.TLS.Policy }, map[string]TLSPolicy{"none": NoTLS, "tls": ServerTLS, "mtls": MutualTLS})),
+	valued("tls_ca", "FILE", "", "The authorities that may vouch for the server, in PEM. Without it, the system's.", localPath(func(m *Mount) *string { return &m.Server.TLS.CA })),
+	valued("tls_cert", "FILE", "", "The client certificate, in PEM.", localPath(func(m *Mount) *string { return &m.Server.TLS.Cert })),
+	valued("tls_key", "FILE", "", "Its key, in PEM. Without it, tls_cert holds that too.", localPath(func(m *Mount) *string { return &m.Server.TLS.Key })),
+	flag("acl noacl", "acl", "Whether POSIX ACLs can be read and changed on version 3. The server enforces them either way.",
+		when("noacl", func(m *Mount) *bool { return &m.Server.NoACL })),
 	flag("rw ro", "rw", "Whether the mount can be written to.", mountFlag("ro", syscall.MS_RDONLY)),
 	flag("nosuid suid", "nosuid", "Whether set-user-ID and set-group-ID bits take effect. suid needs root.", mountFlag("nosuid", syscall.MS_NOSUID)),
 	flag("nodev dev", "nodev", "Whether device nodes can be opened. dev needs root.", mountFlag("nodev", syscall.MS_NODEV)),

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -98,14 +99,18 @@ func setCacheSize(m *Mount, value string) (err error) {
 	return err
 }
 
-// setCacheDir expands a leading ~, which a shell leaves alone inside a list.
-func setCacheDir(m *Mount, path string) (err error) {
-	if rest, found := strings.CutPrefix(path, "~/"); found {
-		path, err = os.UserHomeDir()
-		path += "/" + rest
+// localPath makes a path absolute, since the daemon leaves its directory. It expands a leading ~, which a shell leaves alone inside a list.
+func localPath(field func(*Mount) *string) setter {
+	return func(m *Mount, path string) (err error) {
+		if rest, found := strings.CutPrefix(path, "~/"); found {
+			path, err = os.UserHomeDir()
+			path += "/" + rest
+		}
+		if err == nil {
+			*field(m), err = filepath.Abs(path)
+		}
+		return err
 	}
-	m.Cache.Dir = path
-	return err
 }
 
 // oneOf sets a field to what a word stands for.

@@ -29,6 +29,12 @@ type Report struct {
 	WriteSize int    `json:"wsize"`
 	// Stalled says why calls wait for a Kerberos ticket, if they do.
 	Stalled string `json:"stalled,omitempty"`
+	// TransportSecurity is "tls", "mtls" or empty. Referrals has a line for each that has been used.
+	TransportSecurity string   `json:"xprtsec,omitempty"`
+	POSIXACLs         bool     `json:"posix_acls,omitempty"`
+	Referrals         []string `json:"referrals,omitempty"`
+	// QuotaOptions are those of the mount's that say where its RQUOTA service is.
+	QuotaOptions string `json:"quota_options,omitempty"`
 
 	RPC         *Client      `json:"rpc"`
 	Connections []Connection `json:"connections"`
@@ -54,6 +60,10 @@ func (r *Report) Escape(printable func(string) string) {
 		for i := range rows {
 			rows[i].Name = printable(rows[i].Name)
 		}
+	}
+	r.QuotaOptions = printable(r.QuotaOptions)
+	for i := range r.Referrals {
+		r.Referrals[i] = printable(r.Referrals[i])
 	}
 	for i := range r.Connections {
 		c := &r.Connections[i]
@@ -84,6 +94,15 @@ func (r *Report) WriteText(out io.Writer) error {
 	fmt.Fprintf(w, "Daemon %d: %s\n", r.PID, cmp.Or(r.Build, "a release that does not name its build"))
 	if r.Stalled != "" {
 		fmt.Fprintln(w, "Calls wait:", r.Stalled)
+	}
+	if r.TransportSecurity != "" {
+		fmt.Fprintf(w, "Encrypted with TLS 1.3: xprtsec=%s\n", r.TransportSecurity)
+	}
+	if r.POSIXACLs {
+		fmt.Fprintln(w, "POSIX ACLs can be read and changed")
+	}
+	for _, referral := range r.Referrals {
+		fmt.Fprintln(w, "Referral", referral)
 	}
 	fmt.Fprintln(w, "\nRPC")
 	writeFigures(w, r.rpcFigures())

@@ -11,7 +11,7 @@ import (
 )
 
 func TestInteropCallsOfCommonOperations(t *testing.T) {
-	fscases.PinCalls(t, rig.Knfsd("/export", "3", "rdma"), fscases.Version3Cost)
+	fscases.PinCalls(t, rig.Knfsd("/export", "3", "rdma").With("noacl"), fscases.Version3Cost)
 	fscases.PinCalls(t, rig.Knfsd("/export", "4.2", "rdma"), fscases.Cost{
 		"stat": "LOOKUP=1", "absent twice": "LOOKUP=1", "read": "READ=1", "read again": "OPEN=1",
 		"create": "LOOKUP=1 OPEN=1 WRITE=1", "chmod": "SETATTR=1", "mkdir": "CREATE=1 LOOKUP=1",
@@ -33,7 +33,7 @@ func TestInteropALongListingCostsFewCalls(t *testing.T) {
 	name := rig.Name()
 	lab(t, "run", fmt.Sprintf(`mkdir /srv/export/%s; cd $_; perl -e 'open F, ">file-$_" for 1..20000'`, name))
 	for _, version := range []string{"3", "4.2"} {
-		m := rig.Knfsd("/export", version, "rdma").Mount(t)
+		m := rig.Knfsd("/export", version, "rdma").With("noacl").Mount(t)
 		rig.Want(t, "the number of lines", rig.Shell(t, m.Path(name), "ls -l | wc -l"), "20001\n")
 		calls := m.Stats(t).RPC.Calls.Load()
 		if t.Logf("version %s made %d calls", version, calls); calls > 400 {

@@ -79,6 +79,12 @@ func (e *examination) examineExport(ctx context.Context, source string) {
 	var report stats.Report
 	export.Describe(&report)
 	e.report("Export", fmt.Sprintf("%s mounts with sec=%s, rsize=%d, wsize=%d", target.Path, report.Security, report.ReadSize, report.WriteSize), nil, OK)
+	if report.TransportSecurity != "" {
+		e.report("TLS", "the server's certificate is valid for its name, and it accepts xprtsec="+report.TransportSecurity, nil, OK)
+	}
+	if report.Version == string(options.V3) && !e.settings.Server.NoACL {
+		e.report("ACLs", map[bool]string{true: "POSIX ACLs can be read and changed", false: "the export offers no POSIX ACLs"}[report.POSIXACLs], nil, OK)
+	}
 	if principal := export.Principal(); principal != "" {
 		e.report("Kerberos", "the server accepts the ticket of "+principal, nil, OK)
 	}
@@ -88,6 +94,10 @@ func (e *examination) examineExport(ctx context.Context, source string) {
 	e.report("Source port", target.DescribePort(export), nil, OK)
 	if e.settings.Kernel.LocalLocks != options.LocalAll {
 		e.report("Locks", "the server keeps them", export.CheckLocks(ctx), Note)
+	}
+	if e.settings.Server.QuotaPort != 0 { // Most servers have no such service, and a firewall may keep the question waiting.
+		_, err := target.Quotas(ctx)
+		e.report("Quotas", "the RQUOTA service answers", err, Note)
 	}
 	median, err := roundTrip(ctx, export)
 	e.report("Round trip", fmt.Sprintf("%v, the median of %d GETATTR calls", median.Round(time.Microsecond), pings), err, Fail)

@@ -119,7 +119,7 @@ func (c Command) complete(before []string, word string, around Surroundings) Com
 		return c.flagNames()
 	}
 	switch operand := strings.Trim(operands[0], "[]."); {
-	case operand == "DIR" && c.OnMount:
+	case operand == "DIR" && c.OnMount, operand == "DIR|SOURCE":
 		return mountPoints(word, around)
 	case operand == "SOURCE", operand == "HOST":
 		return Completion{kind: hosts}

@@ -27,8 +27,8 @@ const (
 	memorySize    = 32 << 20
 	maxRequest    = 64 << 20
 	maxOperations = 4096
-	// maxHandle is NFS4_FHSIZE.
-	maxHandle = 128
+	// maxHandle is NFS4_FHSIZE, with room for the prefix of a referral.
+	maxHandle = 256
 )
 
 // batch is a request. Its operations run in parallel, on paths from the top of the server that Source names.

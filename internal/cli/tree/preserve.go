@@ -54,7 +54,7 @@ func (j job) xattrsOf(ctx context.Context, n *engine.Node) []string {
 		j.Complain("list the extended attributes of", n.Path(), err)
 	}
 	return slices.DeleteFunc(names, func(name string) bool {
-		return j.to.Remote && !nfs.IsXattrName(name) || name == "security.selinux" // The destination's policy labels it.
+		return j.to.Remote && !j.to.Ops.Limits().MayHaveXattr(name) || name == "security.selinux" // The destination's policy labels it.
 	})
 }
 

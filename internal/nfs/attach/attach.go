@@ -17,6 +17,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/referral"
 	"rdmafs/internal/nfs/v3/nlm"
 	nfs4 "rdmafs/internal/nfs/v4"
 	"rdmafs/internal/options"
@@ -90,12 +91,13 @@ type Export struct {
 	lacksVersion bool
 	// locks is version 3's lock manager, or nil.
 	locks *nlm.Manager
+	// referrals is nil unless those within the export are followed.
+	referrals *referral.Ops
 	// leave tells the server's side services that the mount is gone, and may be nil.
 	leave func(context.Context)
 }
 
-// Attach connects to the export.
-func (t *Target) Attach(ctx context.Context) (*Export, error) {
+func (t *Target) attachHere(ctx context.Context) (*Export, error) {
 	addresses, err := t.resolve(ctx, t.hostName())
 	if t.observe("Address", fmt.Sprint(addresses), err); err != nil {
 		return nil, err
@@ -107,7 +109,7 @@ func (t *Target) Attach(ctx context.Context) (*Export, error) {
 	}
 	routes := t.routes(addresses)
 	export, passed, err := t.attachOn(ctx, routes)
-	if err != nil && export.lacksVersion && t.isOptional(route{provider: export.provider}) && ctx.Err() == nil && t.kerberosFailure(err) == nil {
+	if err != nil && export.lacksVersion && !errors.Is(err, nfs.ErrMoved) && t.isOptional(route{provider: export.provider}) && ctx.Err() == nil && t.kerberosFailure(err) == nil {
 		passed = append(passed, failure{route{provider: export.provider}, err})
 		export, err = t.attachOverTCP(ctx, routes, err)
 	}
@@ -178,7 +180,10 @@ func (t *Target) negotiate(outer context.Context, export *Export) error {
 			continue // The minor versions share their exports.
 		}
 		err := attach(ctx, export, version)
+		referred, isReferred := errors.AsType[*nfs.Referral](err)
 		switch {
+		case isReferred: // Version 3 would mount the empty directory beneath.
+			return &referredError{referred, export.security.strongest()}
 		case err == nil:
 			t.observe("Version "+string(version), "the server has it", nil)
 			return nil
@@ -248,7 +253,10 @@ func (e *Export) Describe(report *stats.Report) {
 	limits := e.Ops.Limits()
 	report.Version, report.ReadSize, report.WriteSize = limits.Version, limits.MaxRead, limits.MaxWrite
 	report.Security, report.RPC, report.Connections = e.flavor.String(), e.counters, e.client.Connections()
-	report.Stalled = e.security.stalled()
+	report.Stalled, report.TransportSecurity, report.POSIXACLs = e.security.stalled(), string(e.security.target.Settings.TLS.Policy), limits.POSIXACLs
+	if e.referrals != nil {
+		report.Referrals = e.referrals.Describe()
+	}
 }
 
 // Close gives back what the server holds, if it answers promptly, and disconnects.

@@ -59,10 +59,16 @@ func Dial(ctx context.Context, source, mountOptions string, log *logrus.Logger) 
 	if err != nil {
 		return nil, err
 	}
-	if export.SendsGroups() {
-		export.Ops = groups.Wrap(export.Ops, userns.Self(), target.Log)
+	if export.chooseGroups(); export.Ops.Limits().Version != string(options.V3) {
+		export.followReferrals()
 	}
-	return &Dialled{Export: export, Source: target.String(), Options: parsed, Log: target.Log, target: target}, nil
+	return &Dialled{Export: export, Source: target.String(), Options: parsed, Log: target.Log, target: export.security.target}, nil
+}
+
+func (e *Export) chooseGroups() {
+	if e.SendsGroups() {
+		e.Ops = groups.Wrap(e.Ops, userns.Self(), e.security.target.Log)
+	}
 }
 
 // SetTimeouts changes timeo and retrans for the waits that begin from now on.
@@ -74,6 +80,14 @@ func (d *Dialled) SetTimeouts(settings options.Server) {
 func (d *Dialled) Report() *stats.Report {
 	report := &stats.Report{Source: d.Source}
 	d.Describe(report)
+	var quota []string
+	if address := d.Options.Server.Address; address != "" {
+		quota = append(quota, "addr="+address)
+	}
+	if port := d.Options.Server.QuotaPort; port != 0 {
+		quota = append(quota, fmt.Sprint("rquotaport=", port))
+	}
+	report.QuotaOptions = strings.Join(quota, ",")
 	return report
 }
 

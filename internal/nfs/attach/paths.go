@@ -66,7 +66,7 @@ func (t *Target) tryTCP(ctx context.Context, address netip.Addr, export *Export)
 	trial.Settings.Protocol, trial.Settings.Connections, trial.Settings.OtherHosts = options.TCP, 1, nil
 	trial.Settings.Versions = []options.Version{options.Version(export.Ops.Limits().Version)}
 	trial.Settings.Security = []string{export.flavor.String()}
-	tried, err := trial.Attach(ctx)
+	tried, err := trial.attachHere(ctx)
 	if err != nil {
 		return err
 	}

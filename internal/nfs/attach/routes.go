@@ -154,5 +154,8 @@ func (f routesError) Unwrap() (all []error) {
 	for _, one := range f {
 		all = append(all, one.err)
 	}
+	if errors.Is(errors.Join(all...), errTLS) {
+		return all
+	}
 	return append(all, ErrUnreachable)
 }

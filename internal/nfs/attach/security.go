@@ -142,7 +142,9 @@ func (e *Export) Principal() string {
 }
 
 // Encrypted reports whether any part of the export has been reached with encryption.
-func (e *Export) Encrypted() bool { return e.security.encrypted.Load() }
+func (e *Export) Encrypted() bool {
+	return e.security.encrypted.Load() || e.security.target.Settings.TLS.Policy != options.NoTLS
+}
 
 // SendsGroups reports whether the server learns a user's groups from each call.
 func (e *Export) SendsGroups() bool { return e.flavor == rpc.AuthSys }

@@ -39,7 +39,11 @@ func (t *Target) dialNFS(ctx context.Context, r route, export *Export, link *sta
 	if r.isRDMA() {
 		return t.dialRDMA(ctx, r, fastpath.Options{Counters: link, Handler: export.callbacks})
 	}
-	config := tcp.Config{Counters: link, Handler: export.callbacks, LocalPort: previous.Local.Port()}
+	secured, err := t.tlsFor()
+	if err != nil {
+		return nil, err
+	}
+	config := tcp.Config{Counters: link, Handler: export.callbacks, LocalPort: previous.Local.Port(), TLS: secured}
 	return t.dialTCP(ctx, netip.AddrPortFrom(r.address, t.tcpPort(ctx, r.address)), "NFS", "port", config)
 }
 
@@ -64,6 +68,8 @@ func (t *Target) dialTCP(ctx context.Context, server netip.AddrPort, service, op
 	switch {
 	case err == nil:
 		return transport, nil
+	case t.explainTLS(err) != nil:
+		return nil, t.explainTLS(err)
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return nil, explain(ErrUnreachable, "nothing listens on TCP port %d of %v: start the server's %s service, or set %s=", server.Port(), server.Addr(), service, option)
 	case errors.Is(err, syscall.EACCES) && t.Settings.ReservedPort == options.Yes:

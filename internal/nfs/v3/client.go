@@ -24,6 +24,8 @@ type Config struct {
 	// MaxRead and MaxWrite lower the server's limits, unless they are 0.
 	MaxRead, MaxWrite int
 	NoReadDirPlus     bool
+	// ACLs has the server asked, once, whether it speaks NFSACL.
+	ACLs bool
 }
 
 type client struct {
@@ -34,6 +36,7 @@ type client struct {
 	listingSize int
 	// plainListings is set by the option, or by the first refusal of READDIRPLUS.
 	plainListings atomic.Bool
+	defaults      defaultACLs
 }
 
 // New asks the server about the export whose handle is root.
@@ -49,6 +52,10 @@ func New(ctx context.Context, caller rpc.Caller, root nfs.Handle, config Config)
 	}
 	if c.root, err = c.complete(ctx, nil, root, attr); err != nil {
 		return nil, rpc.Named("GETATTR", err)
+	}
+	if config.ACLs {
+		_, err := c.getACLs(ctx, nil, root)
+		c.limits.Xattrs, c.limits.POSIXACLs = err == nil, err == nil
 	}
 	return c, nil
 }
@@ -101,24 +108,6 @@ func (c *client) Limits() nfs.Limits { return c.limits }
 // Delegated is false, and Close has nothing to give back: the server keeps no state.
 func (c *client) Delegated(nfs.Handle) bool   { return false }
 func (c *client) Close(context.Context) error { return nil }
-
-// Version 3 has no extended attributes.
-
-func (c *client) GetXattr(context.Context, *nfs.Identity, nfs.Handle, string) ([]byte, error) {
-	return nil, nfs.ErrNotSupported
-}
-
-func (c *client) SetXattr(context.Context, *nfs.Identity, nfs.Handle, string, []byte, nfs.XattrMode) (nfs.Update, error) {
-	return nfs.Update{}, nfs.ErrNotSupported
-}
-
-func (c *client) RemoveXattr(context.Context, *nfs.Identity, nfs.Handle, string) (nfs.Update, error) {
-	return nfs.Update{}, nfs.ErrNotSupported
-}
-
-func (c *client) ListXattrs(context.Context, *nfs.Identity, nfs.Handle) ([]string, error) {
-	return nil, nfs.ErrNotSupported
-}
 
 // Greeting returns a call that shows the server a handle, of any version, or nil if it does not fit this one's.
 //

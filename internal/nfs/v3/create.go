@@ -14,6 +14,12 @@ import (
 const maxCreateRaces = 8
 
 func (c *client) Make(ctx context.Context, who *nfs.Identity, name nfs.Name, object nfs.NewObject) (nfs.Entry, nfs.Update, error) {
+	if object.Type != nfs.Symlink {
+		var err error
+		if object.Umask, err = c.umaskIn(ctx, who, name.Dir, object.Umask); err != nil {
+			return nfs.Entry{}, nfs.Update{}, err
+		}
+	}
 	args, initial := nameArgs(name), nfs.SetAttr{Mode: new(object.Mode &^ object.Umask)}
 	procedure := wire.Mknod
 	switch object.Type {
@@ -62,6 +68,9 @@ func (c *client) make(ctx context.Context, procedure rpc.Procedure, who *nfs.Ide
 }
 
 func (c *client) Create(ctx context.Context, who *nfs.Identity, name nfs.Name, spec nfs.NewFile) (created nfs.Created, err error) {
+	if spec.Umask, err = c.umaskIn(ctx, who, name.Dir, spec.Umask); err != nil {
+		return created, err
+	}
 	if spec.Exclusive {
 		created, err = c.createExclusive(ctx, who, name, spec.Mode&^spec.Umask, spec.LeaveUnset)
 	} else {

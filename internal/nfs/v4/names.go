@@ -21,11 +21,29 @@ func (c *client) Lookup(ctx context.Context, who *nfs.Identity, name nfs.Name) (
 	if err := c.session.Do(ctx, compound); errors.Is(err, nfs.ErrWrongSec) && c.config.Security.Choose != nil {
 		entry, err := c.cross(ctx, who, name)
 		return entry, nfs.Update{After: dir.Object()}, err
+	} else if errors.Is(err, nfs.ErrMoved) && dir.Object() != nil {
+		return nfs.Entry{}, nfs.Update{After: dir.Object()}, c.askReferral(ctx, who, name)
 	} else if err != nil {
 		return nfs.Entry{}, nfs.Update{After: dir.Object()}, err
 	}
 	c.noteFilesystem(&attrs.Attr)
 	return nfs.Entry{Handle: handle, Attr: attrs.Attr}, nfs.Update{After: dir.Object()}, nil
+}
+
+// askReferral leaves out GETFH, which an absent filesystem refuses (RFC 8881 §11.3).
+func (c *client) askReferral(ctx context.Context, who *nfs.Identity, name nfs.Name) error {
+	var attrs wire.Attrs
+	compound := wire.On(wire.OpLookup, who, name.Dir)
+	compound.Lookup(name.Name)
+	compound.GetAttr(wire.Bitmap{}.With(wire.AttrLocations), nil, &attrs)
+	err := c.session.Do(ctx, compound)
+	if _, refused := errors.AsType[nfs.Status](err); err != nil && !refused {
+		return err
+	}
+	if len(attrs.Locations) == 0 {
+		return nfs.ErrMoved
+	}
+	return &nfs.Referral{Locations: attrs.Locations}
 }
 
 func (c *client) ReadDir(ctx context.Context, who *nfs.Identity, dir nfs.Handle, position nfs.Position) (nfs.Page, error) {

@@ -52,6 +52,11 @@ func (c *client) walk(ctx context.Context, path string) (nfs.Entry, error) {
 		if links++; err == nil && links > maxSymlinks {
 			err = nfs.ErrSymlink
 		}
+		if referral, is := errors.AsType[*nfs.Referral](err); is {
+			for i := range referral.Locations {
+				referral.Locations[i].Path = strings.Join(append([]string{referral.Locations[i].Path}, rest...), "/")
+			}
+		}
 		if err != nil {
 			return nfs.Entry{}, fmt.Errorf("%q in %s: %w", name.Name, path, err)
 		}

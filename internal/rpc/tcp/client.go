@@ -213,7 +213,11 @@ func (c *client) letGo(a *attempt) {
 }
 
 func (c *client) receive() {
-	records, head := newRecordReader(newStream(c.writer.raw)), make([]byte, headSize)
+	var in io.Reader = newStream(c.writer.raw)
+	if c.writer.sealer != nil {
+		in = c.writer.sealer.tls
+	}
+	records, head := newRecordReader(in), make([]byte, headSize)
 	for c.Err() == nil {
 		if err := c.receiveOne(records, head); err != nil {
 			c.receiveFailed(err)

@@ -27,6 +27,9 @@ type Config struct {
 	// finds the replies that it gave on an earlier connection.
 	LocalPort uint16
 
+	// TLS, if not nil, makes Dial secure the connection or fail.
+	TLS *TLS
+
 	// Admit, if set, is asked by a listener before it reads from a peer.
 	Admit func(local, remote netip.AddrPort) error
 }

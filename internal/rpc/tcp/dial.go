@@ -33,8 +33,12 @@ func Dial(ctx context.Context, server netip.AddrPort, config Config) (rpc.Transp
 	// A reset skips TIME_WAIT, which leaves the source port free for the next connection.
 	_ = conn.SetLinger(0) // Without it that connection only takes another port.
 	writer, err := newRecordWriter(conn)
+	if err == nil && config.TLS != nil {
+		writer.sealer, err = secure(ctx, conn, config.TLS)
+	}
 	if err != nil {
-		return nil, errors.Join(err, conn.Close())
+		_ = conn.Close()
+		return nil, err
 	}
 	return startClient(conn, writer, config.withDefaults()), nil
 }

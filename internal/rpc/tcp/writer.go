@@ -19,6 +19,8 @@ import (
 type recordWriter struct {
 	conn *net.TCPConn
 	raw  syscall.RawConn
+	// sealer is nil without TLS.
+	sealer *sealer
 	// busy holds a token while a record is being written, and guards the fields below.
 	busy chan struct{}
 
@@ -79,7 +81,14 @@ func (w *recordWriter) sendRecords(ctx context.Context, records []byte) error {
 }
 
 func (w *recordWriter) write(ctx context.Context) error {
-	w.begun = false
+	// A TLS record has its place in the stream from the moment that it is sealed.
+	if w.begun = w.sealer != nil; w.begun {
+		sealed, err := w.sealer.seal(w.pending)
+		if err != nil {
+			return err
+		}
+		w.pending = append(w.parts[:0], sealed)
+	}
 	if err := w.raw.Write(w.tryOnce); err != nil || len(w.pending) == 0 {
 		return err
 	}

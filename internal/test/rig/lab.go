@@ -19,6 +19,7 @@ const (
 	LabLock    LabService = 45
 	LabRpcbind LabService = 11
 	LabKDC     LabService = 88
+	LabQuota   LabService = 75
 	// LabGanesha is not in the VM: it is where the tests start that server.
 	LabGanesha LabService = 149
 )

@@ -26,7 +26,8 @@ type Attrs struct {
 	MountedOn uint64
 	ReadError nfs.Status
 	// ACL is in XDR, as the tools that read system.nfs4_acl expect.
-	ACL []byte
+	ACL       []byte
+	Locations []nfs.Location
 
 	Space                          nfs.Space
 	Supported, ExclusiveCreate     Bitmap
@@ -51,7 +52,7 @@ func (a *Attrs) Object() *nfs.Attr {
 // GetAttr asks for attributes. If it asks for the essential ones, they must come.
 func (c *Compound) GetAttr(wanted Bitmap, owners *idmap.Map, out *Attrs) {
 	size := maxAttrs
-	if wanted.Has(AttrACL) {
+	if wanted.Has(AttrACL) || wanted.Has(AttrLocations) {
 		size += MaxXattr
 	}
 	wanted.encode(c.add(OpGetAttr, size, func(r *rpc.Reply) {
@@ -157,6 +158,8 @@ func (a *Attrs) decodeFilesystemValue(d *xdr.Decoder, attribute Attribute) {
 		a.Space.FreeBytes = d.Uint64()
 	case AttrSpaceTotal:
 		a.Space.TotalBytes = d.Uint64()
+	case AttrLocations:
+		a.Locations = decodeLocations(d)
 	case AttrChangeType:
 		a.ChangeCounts = d.Uint32() < changeIsTime
 	case AttrExclusiveCreate:

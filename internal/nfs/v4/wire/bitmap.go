@@ -24,6 +24,7 @@ const (
 	AttrFileID          Attribute = 20
 	AttrFilesFree       Attribute = 22
 	AttrFilesTotal      Attribute = 23
+	AttrLocations       Attribute = 24
 	AttrMaxFileSize     Attribute = 27
 	AttrMaxName         Attribute = 29
 	AttrMaxRead         Attribute = 30

@@ -1,0 +1,144 @@
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/referral"
+	"rdmafs/internal/options"
+	"rdmafs/internal/rpc"
+)
+
+// maxReferredTries bounds the locations that are tried on the way to one export, however they branch.
+const maxReferredTries = 2 * referral.MaxDepth
+
+// byStrength orders the flavors.
+var byStrength = []rpc.Flavor{rpc.AuthNone, rpc.AuthSys, rpc.Krb5, rpc.Krb5i, rpc.Krb5p}
+
+// referredError is a path that is or crosses a referral, which was reached with a flavor.
+type referredError struct {
+	*nfs.Referral
+	flavor rpc.Flavor
+}
+
+// strongest returns the strongest flavor that the export has come to use.
+func (s *security) strongest() rpc.Flavor {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	strongest := s.export.flavor
+	for flavor := range s.kerberos {
+		strongest = max(strongest, flavor) // Their numbers are in the same order.
+	}
+	return strongest
+}
+
+// splitUniversal takes the port off a universal address (RFC 5665 §5.2.3), which a location may have for a host.
+func splitUniversal(host string) (_ string, port uint16) {
+	parts := strings.Split(host, ".")
+	if len(parts) < 3 {
+		return host, 0
+	}
+	address := strings.Join(parts[:len(parts)-2], ".")
+	high, highErr := strconv.ParseUint(parts[len(parts)-2], 10, 8)
+	low, lowErr := strconv.ParseUint(parts[len(parts)-1], 10, 8)
+	if _, err := netip.ParseAddr(address); errors.Join(err, highErr, lowErr) != nil {
+		return host, 0
+	}
+	return address, uint16(high<<8 | low)
+}
+
+// referredTo returns a location as a target, with the same choice of transport and no flavor weaker than the given one.
+func (t *Target) referredTo(location nfs.Location, least rpc.Flavor) (*Target, error) {
+	settings := t.Settings
+	host, port := splitUniversal(strings.Trim(location.Host, "[]"))
+	if port != 0 && settings.Protocol != options.RDMA {
+		settings.Port = port
+	}
+	if host == "" { // It means the same server.
+		host = t.Host
+	} else {
+		settings.Address, settings.MountHost, settings.OtherHosts = "", "", nil
+	}
+	settings.Versions = slices.DeleteFunc(slices.Clone(settings.Versions), func(v options.Version) bool { return v == options.V3 })
+	settings.Security = nil
+	for _, flavor := range t.allowedFlavors([]rpc.Flavor{least}) {
+		if slices.Index(byStrength, flavor) >= slices.Index(byStrength, least) {
+			settings.Security = append(settings.Security, flavor.String())
+		}
+	}
+	next, err := NewTarget(options.Source{Host: host, Path: location.Path}.String(), settings, t.Log)
+	next.Observe = t.Observe
+	return next, err
+}
+
+// Attach connects to the export, on another server if its path is or crosses a referral.
+func (t *Target) Attach(ctx context.Context) (*Export, error) {
+	return t.attachOrFollow(ctx, new(maxReferredTries))
+}
+
+func (t *Target) attachOrFollow(ctx context.Context, tries *int) (*Export, error) {
+	export, err := t.attachHere(ctx)
+	if referred, is := errors.AsType[*referredError](err); is {
+		t.observe("Referral", referred.Error(), nil)
+		return t.follow(ctx, referred.Locations, referred.flavor, tries)
+	}
+	return export, err
+}
+
+// follow attaches to the first location that works.
+func (t *Target) follow(ctx context.Context, locations []nfs.Location, least rpc.Flavor, tries *int) (_ *Export, first error) {
+	for _, location := range locations {
+		if *tries--; *tries < 0 {
+			return nil, fmt.Errorf("the referrals from %v go round in a loop: %w", t.Source, syscall.ELOOP)
+		}
+		next, err := t.referredTo(location, least)
+		if err == nil {
+			var export *Export
+			if export, err = next.attachOrFollow(ctx, tries); err == nil {
+				return export, nil
+			}
+		}
+		if first == nil {
+			first = err
+		}
+	}
+	return nil, first
+}
+
+// referredExport is an export whose Close disconnects too.
+type referredExport struct {
+	nfs.Ops
+	export *Export
+}
+
+func (r referredExport) Close(ctx context.Context) error { return r.export.Close(ctx) }
+
+// followReferrals makes the export follow those within it.
+func (e *Export) followReferrals() {
+	t := e.security.target
+	e.referrals = referral.Wrap(e.Ops, func(ctx context.Context, locations []nfs.Location) (nfs.Ops, string, error) {
+		next, err := t.follow(ctx, locations, e.security.strongest(), new(maxReferredTries))
+		if err != nil {
+			if ctx.Err() == nil {
+				t.Log.Warnf("cannot follow the referral to %q: %v", locations, err)
+			}
+			errno := syscall.EHOSTDOWN
+			if cause, has := errors.AsType[syscall.Errno](err); has && !errors.Is(err, ErrUnreachable) {
+				errno = cause
+			}
+			return nil, "", explain(errno, "%v", err)
+		}
+		if next.chooseGroups(); next.Encrypted() {
+			e.security.encrypted.Store(true)
+		}
+		return referredExport{next.Ops, next}, fmt.Sprintf("%v, sec=%v, over %s", next.security.target.Source, next.flavor, next.way()), nil
+	})
+	e.Ops = e.referrals
+}
