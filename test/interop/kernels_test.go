@@ -55,6 +55,7 @@ func TestInteropARM64(t *testing.T) {
 		until mountpoint -q %[2]s; do kill -0 $daemon || { cat log; exit 1; }; sleep 0.1; done
 		mkdir tree; head -c 5M /dev/urandom >tree/large; echo small >tree/small; ln -s small tree/link
 		cp -a tree %[2]s/%[4]s; diff -r tree %[2]s/%[4]s
-		qemu-aarch64 ./rdmafs cp -a %[1]s/%[4]s back -o %[3]s; diff -r tree back
+		# With a prefix, QEMU would show that directory as "/".
+		env -u QEMU_LD_PREFIX qemu-aarch64 $QEMU_LD_PREFIX/lib/ld-linux-aarch64.so.1 --library-path $QEMU_LD_PREFIX/lib ./rdmafs cp -a %[1]s/%[4]s back -o %[3]s; diff -r tree back
 		rm -r %[2]s/%[4]s; qemu-aarch64 ./rdmafs unmount %[2]s; wait $daemon`, export.Source, m.Dir, export.Options, rig.Name()))
 }

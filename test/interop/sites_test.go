@@ -109,8 +109,8 @@ func TestInteropTLS(t *testing.T) {
 		rig.WantText(t, rig.Run(t, "stats", m.Dir).Succeed(t), "xprtsec=tls")
 		mutual := overTLS(version).With("xprtsec=mtls,tls_cert=" + shared("client.pem") + ",tls_key=" + shared("client.key"))
 		rig.WantFile(t, mutual.Mount(t).Path(name), data)
-		clear := rig.Knfsd("/tls", version, "tcp")
-		rig.Want(t, "the status without TLS", rig.Run(t, "cat", clear.Source+"/"+name, "-o", clear.Options).Status, 1)
+		plain := rig.Knfsd("/tls", version, "tcp")
+		rig.Want(t, "the status without TLS", rig.Run(t, "cat", plain.Source+"/"+name, "-o", plain.Options).Status, 1)
 	}
 }
 

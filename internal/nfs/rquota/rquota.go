@@ -12,10 +12,12 @@ import (
 	"rdmafs/internal/xdr"
 )
 
-// The program. Version 1 knows only users; version 2 adds groups.
+// Program is RQUOTA's number.
+const Program rpc.Program = 100011
+
+// Version 1 knows only users, and version 2 groups too.
 const (
-	Program rpc.Program = 100011
-	Version             = 1
+	Version = 1
 
 	extendedVersion = 2
 	getQuota        = 1
