@@ -39,7 +39,7 @@ func (t *Target) tlsFor() (*tcp.TLS, error) {
 		// Go would hold back one whose authority the server does not name, and so hide the refusal.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own, nil }
 	}
-	// Linux offers TLS only for a version that it has.
+	// A server need not offer TLS for a version that it lacks.
 	probe := nfsProbe
 	if t.Settings.Versions[0] != options.V3 {
 		probe.Version = nfs4.Version

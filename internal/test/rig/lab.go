@@ -37,6 +37,9 @@ func (s LabService) Addr() netip.AddrPort {
 
 // Knfsd returns one of the lab's exports, as the host reaches it.
 func Knfsd(path, version, protocol string) Export {
+	if kernel := os.Getenv("LAB_KERNEL"); kernel != "" && kernel != "6.12" { // It has no siw.
+		protocol = "tcp"
+	}
 	service := map[string]LabService{"rdma": LabRDMA, "tcp": LabTCP}[protocol]
 	return Export{
 		Source:  "127.0.0.1:" + path,
