@@ -25,11 +25,19 @@ func (p place) open() *nfsclient.Dir {
 	return dir
 }
 
+// calls leaves out those that a timer decides on, and that are not for one file.
 func (p place) calls(work func()) int64 {
-	calls := &handoff.Open(p.Client).Report().RPC.Calls
-	before := calls.Load()
+	count := func() (n int64) {
+		for name, operation := range handoff.Open(p.Client).Report().RPC.Operations.All() {
+			if name != "GETACL" && name != "SEQUENCE" && name != "CLOSE" && name != "DELEGRETURN" {
+				n += operation.Count.Load()
+			}
+		}
+		return n
+	}
+	before := count()
 	work()
-	return calls.Load() - before
+	return count() - before
 }
 
 func holdsDirectories(p place) {

@@ -174,7 +174,7 @@ func TestInteropKerberosIsChosen(t *testing.T) {
 	for _, version := range []string{"3", "4.2"} {
 		rig.Want(t, "the flavor", byName("/kerberos", version, "rdma").Mount(t).Stats(t).Security, "krb5")
 	}
-	const visit = `for dir in export kerberos export kerberos; do mkdir -p $dir/$N; echo $dir >>$dir/$N/$F; ls -l . $dir >/dev/null; done; cat {export,kerberos}/$N/$F`
+	const visit = `for dir in export kerberos export kerberos; do mkdir -p $dir/$N; echo $dir >>$dir/$N/$F; ls -l --ignore=tls . $dir >/dev/null; done; cat {export,kerberos}/$N/$F`
 	for i, m := range []*rig.Mount{top, byName("/", "4.2", "rdma").With("sec=sys:krb5p").Mount(t), byName("/", "4.1", "tcp").With("sec=krb5i:sys").Mount(t)} {
 		rig.Want(t, "what was read", rig.Shell(t, m.Dir, fmt.Sprintf("N=%s F=%d; %s", name, i, visit)), "export\nexport\nkerberos\nkerberos\n")
 	}
