@@ -165,7 +165,7 @@ func TestInteropMakeInstall(t *testing.T) {
 		make "$1" install PREFIX=/usr DESTDIR="$PWD/stage"
 		readlink stage/sbin/mount.rdmafs; grep ^ExecStart= stage/usr/lib/systemd/user/rdmafs@.service; empty $CHANGES/usr
 
-		mkdir -m 777 home; cp -r "$1"/{Makefile,packaging,go.mod} .
+		mkdir -m 777 home; cp -r "$1"/{Makefile,packaging,python,go.mod} .
 		as_user() { HOME=$PWD/home `+asTester+`make -s GO=absent BINARY=built 'PREFIX=~/x' $1; }
 		as_user install; home/x/sbin/mount.rdmafs --help >/dev/null; [ -f home/x/share/systemd/user/rdmafs@.service ]
 		as_user uninstall; empty home`, rig.Repository())

@@ -17,7 +17,9 @@ func TestInteropPathCommands(t *testing.T) {
 			commands.Run(t, rig.Knfsd(memory, version, "rdma"), commands.Features{Xattrs: version == "4.2", SetID: true})
 		})
 	}
-	t.Run("Ganesha 4.2", func(t *testing.T) { commands.Run(t, onGanesha.With("vers=4.2"), commands.Features{SetID: true}) })
+	t.Run("Ganesha 4.2", func(t *testing.T) {
+		commands.Run(t, onGanesha.With("vers=4.2"), commands.Features{SetID: true, NoLinkTimes: true})
+	})
 }
 
 func TestInteropAnUnreadableFileIsNamedAndTheRestAreCopied(t *testing.T) {

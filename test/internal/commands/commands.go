@@ -33,7 +33,11 @@ func (s site) must(args ...string) string {
 }
 
 // Features is what a server lets a client set.
-type Features struct{ Xattrs, SetID bool }
+type Features struct {
+	Xattrs, SetID bool
+	// NoLinkTimes is for Ganesha, which says that it has set the times of a symbolic link, and has not.
+	NoLinkTimes bool
+}
 
 // Run checks the commands on an export.
 func Run(t *testing.T, export rig.Export, has Features) {

@@ -69,7 +69,7 @@ func plant(t *testing.T, r *rapid.T, dir string, has Features) {
 }
 
 // describe returns all that cp -a keeps of a tree. Files are told apart by the first name of each.
-func describe(t *testing.T, dir string) (lines []string) {
+func describe(t site, dir string) (lines []string) {
 	t.Helper()
 	firstNames := map[uint64]string{}
 	rig.Must(t, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
@@ -79,6 +79,9 @@ func describe(t *testing.T, dir string) (lines []string) {
 			firstNames[stat.Ino] = name
 		}
 		target, _ := os.Readlink(path)
+		if target != "" && t.NoLinkTimes {
+			stat.Mtim = syscall.Timespec{}
+		}
 		note := make([]byte, 8)
 		n, _ := unix.Lgetxattr(path, "user.note", note)
 		line := fmt.Sprintf("%q %o %d:%d %v is %q %q %q", name, stat.Mode, stat.Uid, stat.Gid, stat.Mtim, firstNames[stat.Ino], target, note[:max(n, 0)])
@@ -107,7 +110,7 @@ func copiesLikeCoreutils(s site) {
 		s.must("cp", "-a", dir+"/tree", dir+"/local")
 		s.must("cp", "-au", across+"/.", dir+"/ours")
 		for _, copied := range []string{"ours", "local"} {
-			if diff := cmp.Diff(describe(s.T, dir+"/theirs"), describe(s.T, dir+"/"+copied)); diff != "" {
+			if diff := cmp.Diff(describe(s, dir+"/theirs"), describe(s, dir+"/"+copied)); diff != "" {
 				s.Fatalf("seed %d: -coreutils +%s:\n%s", seed, copied, diff)
 			}
 		}
