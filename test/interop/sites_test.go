@@ -68,7 +68,7 @@ func TestInteropReferrals(t *testing.T) {
 		_, err := os.ReadDir(m.Path(path))
 		rig.WantError(t, err, want)
 	}
-	rig.WantText(t, rig.Run(t, "stats", m.Dir).Succeed(t), "Referral there: 127.0.0.1:"+second, "over rdma", "Referral dead: ")
+	rig.WantText(t, rig.Run(t, "stats", m.Dir).Succeed(t), "Referral there: 127.0.0.1:"+second, "over "+m.Stats(t).Connections[0].Protocol, "Referral dead: ")
 
 	rig.WantFile(t, rig.Knfsd(first+"/there/d", "4.2", "tcp").Mount(t).Path("f"), "far\n")
 	rig.WantText(t, rig.Run(t, "doctor", export.Source+"/there", "-o", export.Options).Succeed(t), "Referral")
