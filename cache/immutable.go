@@ -29,7 +29,7 @@ type loans struct {
 type loan struct {
 	*file
 	// users counts the requests, and the table while it lists the loan.
-	users atomic.Int32
+	users atomic.Int64
 	// unread is how much is left until the file's size has been read.
 	unread atomic.Int64
 	used   atomic.Bool
@@ -45,7 +45,8 @@ func (fs *filesystem) Borrow(ctx context.Context, id vfs.NodeID) (vfs.File, erro
 	if err != nil {
 		return nil, err
 	}
-	if l := fs.loans.byNode.Get(n); l != nil && l.join() {
+	if l := fs.loans.byNode.Get(n); l != nil && addUnlessZero(&l.users) {
+		l.used.Store(true)
 		return l, nil
 	}
 	f, err := n.open(ctx, nil, syscall.O_RDONLY)
@@ -83,16 +84,6 @@ func (l *loan) checkIdle() {
 	if l.fs.loans.byNode.Get(l.node) == l {
 		l.idle.Reset(readahead.IdleLimit)
 	}
-}
-
-func (l *loan) join() bool {
-	for count := l.users.Load(); count > 0; count = l.users.Load() {
-		if l.users.CompareAndSwap(count, count+1) {
-			l.used.Store(true)
-			return true
-		}
-	}
-	return false
 }
 
 // end lends the file to no further request.

@@ -58,9 +58,12 @@ func (fs *filesystem) intern(entry nfs.Entry, sent moment) *node {
 	}
 }
 
-func (n *node) tryReference() bool {
-	for count := n.references.Load(); count > 0; count = n.references.Load() {
-		if n.references.CompareAndSwap(count, count+1) {
+func (n *node) tryReference() bool { return addUnlessZero(&n.references) }
+
+// addUnlessZero takes a reference, unless the last has gone.
+func addUnlessZero(references *atomic.Int64) bool {
+	for count := references.Load(); count > 0; count = references.Load() {
+		if references.CompareAndSwap(count, count+1) {
 			return true
 		}
 	}

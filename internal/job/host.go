@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"rdmafs/internal/daemon"
+	"rdmafs/internal/sys/socket"
 )
 
 const (
@@ -121,7 +122,7 @@ func (h *host) accept(listener *net.UnixListener) {
 			return
 		case err != nil:
 			time.Sleep(progressInterval) // Out of descriptors, perhaps.
-		case !isOurs(conn):
+		case !socket.IsOurs(conn):
 			_ = conn.Close()
 		default:
 			keeper := newLink[toDaemon, fromDaemon](conn)

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/daemon/mounts"
+	"rdmafs/internal/sys/socket"
 )
 
 // progressPause is the time between two lines about a wait for the server.
@@ -59,7 +60,7 @@ func approach(config Config, log *logrus.Logger) (*member, error) {
 		if err != nil {
 			return nil, fmt.Errorf("starting the daemon: %w", err)
 		}
-		if !isOurs(conn) {
+		if !socket.IsOurs(conn) {
 			return nil, fmt.Errorf("another user has the socket %s, through which runs share %s: choose another directory", address, config.Dir)
 		}
 		m.link = newLink[fromDaemon, toDaemon](conn)

@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"rdmafs/internal/options"
 	"rdmafs/internal/rpc"
 	"rdmafs/internal/sys/userns"
@@ -27,17 +25,6 @@ func addressOf(config Config) *net.UnixAddr {
 	}
 	sum := sha256.Sum256([]byte(key))
 	return &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@rdmafs-run-%x", sum[:16])}
-}
-
-// isOurs reports whether the other end is this user's. Anyone can bind or dial an abstract address.
-func isOurs(conn *net.UnixConn) (ours bool) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-			ours = err == nil && int(peer.Uid) == os.Geteuid()
-		})
-	}
-	return ours
 }
 
 // request is what a run asks of a mount. Runs share one if theirs agree.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/cli/tree"
+	"rdmafs/internal/sys/socket"
 )
 
 const (
@@ -49,7 +49,7 @@ func Serve(listener *net.UnixListener, log *logrus.Logger) {
 			time.Sleep(time.Second)
 			continue
 		}
-		if !isOwnUser(conn) {
+		if !socket.IsOurs(conn) {
 			_ = conn.Close()
 			continue
 		}
@@ -74,14 +74,6 @@ func (h *helper) count(more int) {
 	if h.clients += more; h.clients == 0 {
 		_ = h.listener.Close()
 	}
-}
-
-func isOwnUser(conn *net.UnixConn) (own bool) {
-	raw, err := conn.SyscallConn()
-	return err == nil && raw.Control(func(fd uintptr) {
-		peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-		own = err == nil && int(peer.Uid) == os.Geteuid()
-	}) == nil && own
 }
 
 func (h *helper) sitesFor(options string) (sites *tree.Sites, err error) {

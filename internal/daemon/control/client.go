@@ -15,6 +15,7 @@ import (
 	"rdmafs/internal/daemon/mounts"
 	"rdmafs/internal/stats"
 	"rdmafs/internal/sys/rundir"
+	"rdmafs/internal/sys/socket"
 )
 
 var (
@@ -66,12 +67,8 @@ func ask(mount mounts.Mount, what verb) (*Answer, error) {
 
 // peer asks the kernel, since a daemon in a container knows itself by another number.
 func peer(conn net.Conn) (pid int) {
-	if raw, err := conn.(syscall.Conn).SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if who, err := syscall.GetsockoptUcred(int(fd), syscall.SOL_SOCKET, syscall.SO_PEERCRED); err == nil {
-				pid = int(who.Pid)
-			}
-		})
+	if who, err := socket.Peer(conn.(syscall.Conn)); err == nil {
+		pid = int(who.Pid)
 	}
 	return pid
 }

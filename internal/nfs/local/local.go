@@ -110,32 +110,16 @@ func setAttr(fd int, change nfs.SetAttr) (err error) {
 		err = unix.Ftruncate(fd, int64(*change.Size))
 	}
 	if err == nil && (change.UID != nil || change.GID != nil) {
-		err = unix.Fchownat(fd, "", idOrNone(change.UID), idOrNone(change.GID), unix.AT_EMPTY_PATH)
+		uid, gid := change.Owners()
+		err = unix.Fchownat(fd, "", uid, gid, unix.AT_EMPTY_PATH)
 	}
 	if err == nil && change.Mode != nil {
 		err = unix.Chmod(byDescriptor(fd), uint32(*change.Mode))
 	}
 	if err == nil && (change.Atime != nil || change.Mtime != nil) {
-		err = unix.UtimesNanoAt(unix.AT_FDCWD, byDescriptor(fd), []unix.Timespec{timespec(change.Atime), timespec(change.Mtime)}, 0)
+		err = unix.UtimesNanoAt(unix.AT_FDCWD, byDescriptor(fd), change.Times(), 0)
 	}
 	return err
-}
-
-func idOrNone(id *uint32) int {
-	if id == nil {
-		return -1
-	}
-	return int(*id)
-}
-
-func timespec(t *nfs.SetTime) unix.Timespec {
-	switch {
-	case t == nil:
-		return unix.Timespec{Nsec: unix.UTIME_OMIT}
-	case t.Now:
-		return unix.Timespec{Nsec: unix.UTIME_NOW}
-	}
-	return unix.Timespec{Sec: t.Seconds, Nsec: int64(t.Nanoseconds)}
 }
 
 // Access tells only the rights to read and to write.

@@ -41,7 +41,8 @@ func (o *Object) apply(change nfs.SetAttr) error {
 		defer o.export.descriptors.release(d)
 	}
 	if change.UID != nil || change.GID != nil {
-		if err := unix.Fchownat(o.fd, "", idOrKeep(change.UID), idOrKeep(change.GID), unix.AT_EMPTY_PATH); err != nil {
+		uid, gid := change.Owners()
+		if err := unix.Fchownat(o.fd, "", uid, gid, unix.AT_EMPTY_PATH); err != nil {
 			return err
 		}
 	}
@@ -62,25 +63,7 @@ func (o *Object) setTimes(change nfs.SetAttr) error {
 	if change.Atime == nil && change.Mtime == nil {
 		return nil
 	}
-	return unix.UtimesNanoAt(unix.AT_FDCWD, procPath(o.fd), []unix.Timespec{timespec(change.Atime), timespec(change.Mtime)}, 0)
-}
-
-func idOrKeep(id *uint32) int {
-	if id == nil {
-		return -1
-	}
-	return int(*id)
-}
-
-func timespec(t *nfs.SetTime) unix.Timespec {
-	switch {
-	case t == nil:
-		return unix.Timespec{Nsec: unix.UTIME_OMIT}
-	case t.Now:
-		return unix.Timespec{Nsec: unix.UTIME_NOW}
-	default:
-		return unix.NsecToTimespec(t.Time.Time().UnixNano())
-	}
+	return unix.UtimesNanoAt(unix.AT_FDCWD, procPath(o.fd), change.Times(), 0)
 }
 
 func (o *Object) truncate(size uint64) error {
