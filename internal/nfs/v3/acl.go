@@ -2,6 +2,7 @@ package nfs3
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"syscall"
@@ -138,6 +139,12 @@ func (c *client) SetXattr(ctx context.Context, who *nfs.Identity, object nfs.Han
 			return update, syscall.EACCES
 		}
 	}
+	// Where no more than the mode changes, SETATTR does it on any server.
+	if len(*both.named(name)) == 0 && len(list) == 0 {
+		return nfs.Update{After: &entry.Attr}, nil
+	} else if name == nfs.AccessACLXattr && len(both.access) == 0 && list.IsMode() {
+		return c.SetAttr(ctx, who, object, nfs.SetAttr{Mode: new(entry.Attr.Mode&^0o777 | list.Mode())})
+	}
 	if *both.named(name) = list; len(both.access) == 0 {
 		both.access = acl.FromMode(entry.Attr.Mode)
 	}
@@ -148,6 +155,10 @@ func (c *client) SetXattr(ctx context.Context, who *nfs.Identity, object nfs.Han
 	defer c.defaults.forget()
 	err = c.call(ctx, &rpc.Call{Procedure: setACL, As: who, Args: args.Bytes(), MaxResults: maxFixedResults, Mutates: true},
 		func(r *rpc.Reply, _ bool) { update = postOp(r) })
+	// Ganesha 4.3 has the procedure, and cannot decode an empty list.
+	if rejection, rejected := errors.AsType[*rpc.RejectedError](err); unsupported(err) || rejected && rejection.Status == rpc.GarbageArguments {
+		err = nfs.ErrNotSupported
+	}
 	return update, err
 }
 
