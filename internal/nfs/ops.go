@@ -59,16 +59,21 @@ type Ops interface {
 	Close(ctx context.Context) error
 }
 
-// File is an open regular file: its handle, its opener and whatever state the server keeps.
-type File interface {
+// Data is the part of a File that a pNFS data server has too.
+type Data interface {
 	// Read makes one call, and may return fewer bytes than fit. Only EOF means the end.
 	Read(ctx context.Context, offset uint64, into buf.Span) (ReadResult, error)
 	// Write makes one call, and may take fewer bytes than it is given, but not none.
 	Write(ctx context.Context, offset uint64, data buf.Span, stable bool) (WriteResult, error)
+	Commit(ctx context.Context) (Verifier, Update, error)
+}
+
+// File is an open regular file: its handle, its opener and whatever state the server keeps.
+type File interface {
+	Data
 	// WriteAndSet is a stable Write that also changes the mode or the times, where one call can. set says that it
 	// has, after all the data was safe. Otherwise the change may or may not have been made, and that is no error.
 	WriteAndSet(ctx context.Context, offset uint64, data buf.Span, change SetAttr) (result WriteResult, set bool, err error)
-	Commit(ctx context.Context) (Verifier, Update, error)
 	// SetAttr uses the rights that the file was opened with.
 	SetAttr(ctx context.Context, change SetAttr) (Update, error)
 

@@ -59,6 +59,7 @@ const (
 	ErrMinorVersion      Status = 10021
 	ErrStaleClientID     Status = 10022
 	ErrStaleStateID      Status = 10023
+	ErrOldStateID        Status = 10024
 	ErrBadStateID        Status = 10025
 	ErrNotSame           Status = 10027
 	ErrLockRange         Status = 10028
@@ -82,6 +83,8 @@ const (
 	ErrCompleteAlready   Status = 10054
 	ErrConnNotBound      Status = 10055
 	ErrBackChannelBusy   Status = 10057
+	ErrNoMatchingLayout  Status = 10060
+	ErrUnknownLayoutType Status = 10062
 	ErrSeqMisordered     Status = 10063
 	ErrSequencePos       Status = 10064
 	ErrRequestTooBig     Status = 10065
@@ -177,6 +180,11 @@ func (s Status) Err() error {
 		return nil
 	}
 	return s
+}
+
+// IsRevocation reports whether the server keeps a record of state that it has taken away, until FREE_STATEID.
+func (s Status) IsRevocation() bool {
+	return s == ErrExpired || s == ErrAdminRevoked || s == ErrDelegationRevoked
 }
 
 // IsGone reports whether err says that a name or an object is no longer there.

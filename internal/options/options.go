@@ -86,6 +86,8 @@ type Server struct {
 	TLS                            TLS
 	// NoACL leaves out version 3's protocol for ACLs.
 	NoACL bool
+	// NoPNFS sends all data through the server that is mounted.
+	NoPNFS bool
 	// Shared says that calls are made for more than one user.
 	Shared bool
 

@@ -168,6 +168,8 @@ var accessOptions = []Option{
 	valued("tls_key", "FILE", "", "Its key, in PEM. Without it, tls_cert holds that too.", localPath(func(m *Mount) *string { return &m.Server.TLS.Key })),
 	flag("acl noacl", "acl", "Whether POSIX ACLs can be read and changed on version 3. The server enforces them either way.",
 		when("noacl", func(m *Mount) *bool { return &m.Server.NoACL })),
+	flag("pnfs nopnfs", "pnfs", "Whether data goes straight to the data servers, where a version 4 server offers layouts.",
+		when("nopnfs", func(m *Mount) *bool { return &m.Server.NoPNFS })),
 	flag("rw ro", "rw", "Whether the mount can be written to.", mountFlag("ro", syscall.MS_RDONLY)),
 	flag("nosuid suid", "nosuid", "Whether set-user-ID and set-group-ID bits take effect. suid needs root.", mountFlag("nosuid", syscall.MS_NOSUID)),
 	flag("nodev dev", "nodev", "Whether device nodes can be opened. dev needs root.", mountFlag("nodev", syscall.MS_NODEV)),

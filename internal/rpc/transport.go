@@ -5,6 +5,7 @@ package rpc
 import (
 	"context"
 	"errors"
+	"math/bits"
 	"net/netip"
 
 	"rdmafs/internal/buf"
@@ -98,6 +99,12 @@ type TransportInfo struct {
 	InlineSend, InlineReceive  int
 	// MaxMessage bounds the bytes that one call may expose: its own and its reply's.
 	MaxMessage int
+}
+
+// MaxPayload returns the most data that one call or its reply can carry, as a power of two.
+func (i TransportInfo) MaxPayload() int {
+	const envelope, least = 16 << 10, 4 << 10
+	return 1 << (bits.Len(uint(max(i.MaxMessage-envelope, least))) - 1)
 }
 
 var (

@@ -67,6 +67,11 @@ func (r *Report) WritePrometheus(w io.Writer) error {
 			e.add("connection", counterMetric, labels, c.shapeFigures()...)
 		}
 	}
+	for _, s := range r.DataServers {
+		labels := joinLabels(mount, label("addresses", s.Addresses))
+		e.add("data_server", counterMetric, labels, s.totals()...)
+		e.add("data_server", gaugeMetric, labels, s.levels()...)
+	}
 	e.add("cache", counterMetric, mount, r.Cache.totals()...)
 	e.add("cache", gaugeMetric, mount, r.Cache.levels()...)
 	e.add("process", gaugeMetric, mount, r.Process.levels()...)

@@ -33,6 +33,9 @@ type Report struct {
 	TransportSecurity string   `json:"xprtsec,omitempty"`
 	POSIXACLs         bool     `json:"posix_acls,omitempty"`
 	Referrals         []string `json:"referrals,omitempty"`
+	// Layout is the type of pNFS layout in use, or empty. DataServers has those that layouts have named.
+	Layout      string       `json:"pnfs_layout,omitempty"`
+	DataServers []DataServer `json:"data_servers,omitempty"`
 	// QuotaOptions are those of the mount's that say where its RQUOTA service is.
 	QuotaOptions string `json:"quota_options,omitempty"`
 
@@ -64,6 +67,10 @@ func (r *Report) Escape(printable func(string) string) {
 	r.QuotaOptions = printable(r.QuotaOptions)
 	for i := range r.Referrals {
 		r.Referrals[i] = printable(r.Referrals[i])
+	}
+	for i := range r.DataServers {
+		s := &r.DataServers[i]
+		s.Addresses, s.Transport, s.LastError = printable(s.Addresses), printable(s.Transport), printable(s.LastError)
 	}
 	for i := range r.Connections {
 		c := &r.Connections[i]
@@ -101,6 +108,9 @@ func (r *Report) WriteText(out io.Writer) error {
 	if r.POSIXACLs {
 		fmt.Fprintln(w, "POSIX ACLs can be read and changed")
 	}
+	if r.Layout != "" {
+		fmt.Fprintf(w, "pNFS with the %s layout\n", r.Layout)
+	}
 	for _, referral := range r.Referrals {
 		fmt.Fprintln(w, "Referral", referral)
 	}
@@ -109,6 +119,9 @@ func (r *Report) WriteText(out io.Writer) error {
 	for i, connection := range r.Connections {
 		fmt.Fprintf(w, "\nConnection %d: ", i+1)
 		connection.writeText(w)
+	}
+	for _, server := range r.DataServers {
+		server.writeText(w)
 	}
 	fmt.Fprintln(w, "\nCache")
 	writeFigures(w, append(r.Cache.totals(), r.Cache.levels()...))

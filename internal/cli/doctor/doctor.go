@@ -2,6 +2,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,8 +16,11 @@ import (
 	"rdmafs/internal/sys/userns"
 )
 
-// pings is how many round trips are timed.
-const pings = 21
+const (
+	// pings is how many round trips are timed.
+	pings       = 21
+	stepTimeout = 20 * time.Second
+)
 
 // Verdict is how a step went.
 type Verdict string
@@ -85,6 +89,9 @@ func (e *examination) examineExport(ctx context.Context, source string) {
 	if report.Version == string(options.V3) && !e.settings.Server.NoACL {
 		e.report("ACLs", map[bool]string{true: "POSIX ACLs can be read and changed", false: "the export offers no POSIX ACLs"}[report.POSIXACLs], nil, OK)
 	}
+	if report.Layout != "" {
+		e.examineDataServers(ctx, export, report.Layout)
+	}
 	if principal := export.Principal(); principal != "" {
 		e.report("Kerberos", "the server accepts the ticket of "+principal, nil, OK)
 	}
@@ -103,6 +110,21 @@ func (e *examination) examineExport(ctx context.Context, source string) {
 	e.report("Round trip", fmt.Sprintf("%v, the median of %d GETATTR calls", median.Round(time.Microsecond), pings), err, Fail)
 }
 
+func (e *examination) examineDataServers(ctx context.Context, export *attach.Export, layout string) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	e.report("pNFS", "the export offers the "+layout+" layout", export.SurveyDataServers(ctx), Note)
+	var report stats.Report
+	export.Describe(&report)
+	for _, s := range report.DataServers {
+		var problem error
+		if s.Transport == "" {
+			problem = fmt.Errorf("%s: %s; its data will go through the metadata server", s.Addresses, cmp.Or(s.LastError, "no answer in time"))
+		}
+		e.report("Data server", s.Transport, problem, Note)
+	}
+}
+
 // examineGroups says nothing to the many users whose groups all fit.
 func (e *examination) examineGroups() {
 	if limit := groups.Check(userns.Self()); limit != nil {
@@ -111,7 +133,7 @@ func (e *examination) examineGroups() {
 }
 
 func roundTrip(ctx context.Context, export *attach.Export) (time.Duration, error) {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	var times []time.Duration
 	for range pings {

@@ -61,7 +61,7 @@ func (v *view) layout(width, height int) []line {
 		return []line{{{"Waiting for the daemon. q quits.", faint}}}
 	}
 	const wantedOperations, gaps, tallestGraph = 6, 4, 6
-	title, cache, connections := v.title(width), v.cache(), v.connections(width)
+	title, cache, connections := v.title(width), v.cache(), append(v.connections(width), v.dataServers(width)...)
 	spare := height - len(title) - len(cache) - len(connections) - wantedOperations
 	// The two tables of the busiest keep their room while they are empty, or the graphs would jump.
 	const mostBusy = 5
@@ -160,6 +160,32 @@ func (v *view) connections(width int) []line {
 		if c.LastError != "" {
 			lines[i+1][0].tone = alarm
 			lines = append(lines, line{{c.LastError, alarm}})
+		}
+	}
+	return lines
+}
+
+func (v *view) dataServers(width int) []line {
+	now, before := v.interval.after.DataServers, v.interval.before.DataServers
+	if len(now) == 0 {
+		return nil
+	}
+	rows := [][]string{{"DATA SERVER", "STATE", "READ/S", "WRITE/S", "ERRORS"}}
+	for i, s := range now {
+		old := &stats.DataCounters{}
+		if i < len(before) {
+			old = before[i].DataCounters
+		}
+		first, _, _ := strings.Cut(s.Addresses, ",")
+		rows = append(rows, []string{
+			first, s.State, size(v.interval.perSecond(growth(&old.BytesRead, &s.BytesRead))),
+			size(v.interval.perSecond(growth(&old.BytesWritten, &s.BytesWritten))), fmt.Sprint(s.Errors.Load()),
+		})
+	}
+	lines := table(rows, []int{-1, -11, 8, 8, 1}, width)
+	for i, s := range now {
+		if s.LastError != "" {
+			lines[i+1][0].tone = alarm
 		}
 	}
 	return lines

@@ -17,6 +17,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/pnfs"
 	"rdmafs/internal/nfs/referral"
 	"rdmafs/internal/nfs/v3/nlm"
 	nfs4 "rdmafs/internal/nfs/v4"
@@ -91,6 +92,8 @@ type Export struct {
 	lacksVersion bool
 	// locks is version 3's lock manager, or nil.
 	locks *nlm.Manager
+	// layouts is nil on version 3, and where the options rule pNFS out.
+	layouts *pnfs.Client
 	// referrals is nil unless those within the export are followed.
 	referrals *referral.Ops
 	// leave tells the server's side services that the mount is gone, and may be nil.
@@ -254,6 +257,7 @@ func (e *Export) Describe(report *stats.Report) {
 	report.Version, report.ReadSize, report.WriteSize = limits.Version, limits.MaxRead, limits.MaxWrite
 	report.Security, report.RPC, report.Connections = e.flavor.String(), e.counters, e.client.Connections()
 	report.Stalled, report.TransportSecurity, report.POSIXACLs = e.security.stalled(), string(e.security.target.Settings.TLS.Policy), limits.POSIXACLs
+	e.layouts.Describe(report)
 	if e.referrals != nil {
 		report.Referrals = e.referrals.Describe()
 	}

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -14,6 +12,7 @@ import (
 	"rdmafs/internal/nfs/referral"
 	"rdmafs/internal/options"
 	"rdmafs/internal/rpc"
+	"rdmafs/internal/rpc/rpcbind"
 )
 
 // maxReferredTries bounds the locations that are tried on the way to one export, however they branch.
@@ -39,27 +38,14 @@ func (s *security) strongest() rpc.Flavor {
 	return strongest
 }
 
-// splitUniversal takes the port off a universal address (RFC 5665 §5.2.3), which a location may have for a host.
-func splitUniversal(host string) (_ string, port uint16) {
-	parts := strings.Split(host, ".")
-	if len(parts) < 3 {
-		return host, 0
-	}
-	address := strings.Join(parts[:len(parts)-2], ".")
-	high, highErr := strconv.ParseUint(parts[len(parts)-2], 10, 8)
-	low, lowErr := strconv.ParseUint(parts[len(parts)-1], 10, 8)
-	if _, err := netip.ParseAddr(address); errors.Join(err, highErr, lowErr) != nil {
-		return host, 0
-	}
-	return address, uint16(high<<8 | low)
-}
-
 // referredTo returns a location as a target, with the same choice of transport and no flavor weaker than the given one.
 func (t *Target) referredTo(location nfs.Location, least rpc.Flavor) (*Target, error) {
 	settings := t.Settings
-	host, port := splitUniversal(strings.Trim(location.Host, "[]"))
-	if port != 0 && settings.Protocol != options.RDMA {
-		settings.Port = port
+	host := strings.Trim(location.Host, "[]")
+	if at, universal := rpcbind.ParseUniversal(host); universal {
+		if host = at.Addr().String(); at.Port() != 0 && settings.Protocol != options.RDMA {
+			settings.Port = at.Port()
+		}
 	}
 	if host == "" { // It means the same server.
 		host = t.Host

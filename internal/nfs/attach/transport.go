@@ -52,13 +52,17 @@ func (t *Target) dialRDMA(ctx context.Context, r route, hidden fastpath.Options)
 	if t.Settings.Protocol == options.RDMA {
 		port, option = cmp.Or(t.Settings.Port, port), "port"
 	}
-	config := rpcrdma.Config{Provider: r.provider, Credits: t.Settings.Credits, Inline: t.Settings.Inline, Log: t.Log}
-	*fastpath.OptionsOf(&config) = hidden
-	transport, err := fastpath.Transport(rpcrdma.Dial(ctx, netip.AddrPortFrom(r.address, port), config))
+	transport, err := t.dialRDMAPort(ctx, r.provider, netip.AddrPortFrom(r.address, port), hidden)
 	if errors.Is(err, rdma.ErrNoListener) {
 		err = fmt.Errorf("%w (set %s= if the server uses another)", err, option)
 	}
 	return transport, err
+}
+
+func (t *Target) dialRDMAPort(ctx context.Context, provider string, to netip.AddrPort, hidden fastpath.Options) (rpc.Transport, error) {
+	config := rpcrdma.Config{Provider: provider, Credits: t.Settings.Credits, Inline: t.Settings.Inline, Log: t.Log}
+	*fastpath.OptionsOf(&config) = hidden
+	return fastpath.Transport(rpcrdma.Dial(ctx, to, config))
 }
 
 // dialTCP connects to a service, whose port the named option sets.

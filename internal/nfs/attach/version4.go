@@ -52,6 +52,7 @@ func (t *Target) attachVersion4(ctx context.Context, export *Export, version opt
 		}
 		// A server keeps a name for the principal that first used it (RFC 8881 §18.35.4).
 		config.Owner = export.identity.name + export.Principal()
+		config.Layouts = t.newLayouts(export)
 		export.Ops, err = nfs4.New(ctx, export.client, t.Path, config)
 		mayCross.Store(true)
 		wrong, ok := errors.AsType[*nfs4.SecurityError](err)
@@ -62,6 +63,7 @@ func (t *Target) attachVersion4(ctx context.Context, export *Export, version opt
 	}
 	switch {
 	case err == nil:
+		export.layouts = config.Layouts
 		return nil
 	case errors.Is(err, nfs4.ErrVersion):
 		return errNoVersion

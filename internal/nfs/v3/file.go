@@ -22,6 +22,11 @@ func (c *client) Open(_ context.Context, who *nfs.Identity, handle nfs.Handle, _
 	return nfs.Opened{File: &file{client: c, who: who, handle: handle}}, nil
 }
 
+// DataFile returns a file on a pNFS data server, of which nothing else is asked (RFC 8435 §4.1).
+func DataFile(caller rpc.Caller, limits nfs.Limits, who *nfs.Identity, handle nfs.Handle) nfs.Data {
+	return &file{client: &client{caller: caller, limits: limits}, who: who, handle: handle}
+}
+
 // OpenSmall has its ACCESS and its READ on their way at once, so either may be answered first.
 func (c *client) OpenSmall(ctx context.Context, who *nfs.Identity, handle nfs.Handle, open nfs.SmallOpen) (opened nfs.Opened, err error) {
 	f := &file{client: c, who: who, handle: handle}

@@ -42,6 +42,9 @@ func (c *client) ask(ctx context.Context, who *nfs.Identity, object nfs.Handle, 
 }
 
 func (c *client) GetAttr(ctx context.Context, who *nfs.Identity, object nfs.Handle) (nfs.Attr, error) {
+	if err := c.config.Layouts.Publish(ctx, object); err != nil {
+		return nfs.Attr{}, err
+	}
 	var attrs wire.Attrs
 	if err := c.ask(ctx, who, object, wire.ObjectAttrs, &attrs); err != nil {
 		return nfs.Attr{}, err
@@ -64,6 +67,9 @@ func (c *client) SetAttr(ctx context.Context, who *nfs.Identity, object nfs.Hand
 // setAttr changes the size with the rights of through, or if that is nil with those that who has now.
 func (c *client) setAttr(ctx context.Context, who *nfs.Identity, object nfs.Handle, through *state.File, change nfs.SetAttr) (nfs.Update, error) {
 	if err := c.state.ReturnDelegation(ctx, object); err != nil {
+		return nfs.Update{}, err
+	}
+	if err := c.config.Layouts.Publish(ctx, object); err != nil {
 		return nfs.Update{}, err
 	}
 	var attrs wire.Attrs

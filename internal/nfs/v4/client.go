@@ -15,6 +15,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/pnfs"
 	"rdmafs/internal/nfs/v4/idmap"
 	"rdmafs/internal/nfs/v4/session"
 	"rdmafs/internal/nfs/v4/state"
@@ -64,6 +65,8 @@ type Config struct {
 	// BackChannelInline is the smaller of the connection's inline limits, or 0 on TCP.
 	BackChannelInline int
 	Security          Security
+	// Layouts is nil for a mount without pNFS. The mount closes it.
+	Layouts *pnfs.Client
 	// Self is the user who mounts. It may be nil, and then their first groups have to do on the way to the export.
 	Self *nfs.Identity
 	// Log may be nil.
@@ -101,10 +104,14 @@ func New(ctx context.Context, conn Conn, path string, config Config) (nfs.Ops, e
 		config.Log = logrus.New()
 		config.Log.SetOutput(io.Discard)
 	}
-	c := &client{config: config, owners: idmap.New(), session: session.New(conn, session.Config{
+	settings := session.Config{
 		Minor: config.Minor, Owner: config.Owner, Callbacks: config.Callbacks, Security: config.Security,
 		BackChannelInline: config.BackChannelInline, Soft: config.Soft, Log: config.Log,
-	})}
+	}
+	if config.Layouts != nil {
+		settings.Layouts = config.Layouts
+	}
+	c := &client{config: config, owners: idmap.New(), session: session.New(conn, settings)}
 	c.state = state.New(c.session, config.CloseDelay, config.Log)
 	err := c.session.Start(ctx, c.state)
 	if err == nil {
@@ -114,6 +121,7 @@ func New(ctx context.Context, conn Conn, path string, config Config) (nfs.Ops, e
 		err = c.askLimits(ctx)
 	}
 	if err != nil {
+		config.Layouts.Close(ctx)
 		c.state.Close(ctx)
 		c.session.Abort(ctx)
 		return nil, err
@@ -150,11 +158,26 @@ func (c *client) askLimits(ctx context.Context) error {
 		c.lack(wire.OpGetXattr, wire.OpSetXattr, wire.OpRemoveXattr, wire.OpListXattrs)
 	}
 	c.limits.Xattrs = userXattrs || c.acls
-	// This takes a call of its own, because Ganesha refuses a GETATTR that names an attribute which it lacks.
-	if c.config.Minor == lastMinor && attrs.Supported.Has(wire.AttrChangeType) {
-		c.limits.ChangeCounts = c.ask(ctx, nil, c.root.Handle, wire.Bitmap{}.With(wire.AttrChangeType), &attrs) == nil && attrs.ChangeCounts
-	}
+	c.askExtras(ctx, attrs.Supported)
 	return nil
+}
+
+// askExtras takes a call of its own, because Ganesha refuses a GETATTR that names an attribute which it lacks.
+func (c *client) askExtras(ctx context.Context, supported wire.Bitmap) {
+	var wanted wire.Bitmap
+	if c.config.Minor == lastMinor && supported.Has(wire.AttrChangeType) {
+		wanted = wanted.With(wire.AttrChangeType)
+	}
+	if c.config.Layouts != nil && c.session.IsMetadataServer() && supported.Has(wire.AttrLayoutTypes) {
+		wanted = wanted.With(wire.AttrLayoutTypes)
+	}
+	var attrs wire.Attrs
+	if wanted == (wire.Bitmap{}) || c.ask(ctx, nil, c.root.Handle, wanted, &attrs) != nil {
+		return
+	}
+	if c.limits.ChangeCounts = attrs.ChangeCounts; attrs.LayoutType != 0 {
+		c.config.Layouts.Enable(c.session, attrs.LayoutType, c.root, c.owners)
+	}
 }
 
 func (c *client) lack(ops ...wire.Op) {
@@ -191,6 +214,7 @@ func (c *client) Limits() nfs.Limits             { return c.limits }
 func (c *client) Delegated(file nfs.Handle) bool { return c.state.Delegated(file) }
 
 func (c *client) Close(ctx context.Context) error {
+	c.config.Layouts.Close(ctx)
 	c.state.Close(ctx)
 	return c.session.Close(ctx)
 }

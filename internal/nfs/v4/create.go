@@ -140,7 +140,7 @@ func (c *client) createNew(ctx context.Context, who *nfs.Identity, name nfs.Name
 	dir.Info = made.Dir
 	return nfs.Created{
 		Entry: nfs.Entry{Handle: opened.Handle(), Attr: attrs.Attr},
-		File:  &file{File: opened, client: c}, Dir: dir.Update(), New: true,
+		File:  c.newFile(opened, 0), Dir: dir.Update(), New: true,
 	}, nil
 }
 

@@ -34,7 +34,7 @@ func (c *client) Open(ctx context.Context, who *nfs.Identity, handle nfs.Handle,
 	if err != nil {
 		return nfs.Opened{}, err
 	}
-	return nfs.Opened{File: &file{File: opened, client: c}, Attr: attrs.Object(), Access: rights}, nil
+	return nfs.Opened{File: c.newFile(opened, attrs.Size), Attr: attrs.Object(), Access: rights}, nil
 }
 
 // use runs one operation under the file's stateid for mode.
@@ -109,9 +109,19 @@ func (f *file) SetAttr(ctx context.Context, change nfs.SetAttr) (nfs.Update, err
 	return f.client.setAttr(ctx, f.Who(), f.Handle(), f.File, change)
 }
 
+// optional is the client's, for an operation that has to see all the data that was written.
+func (f *file) optional(ctx context.Context, op wire.Op, call func() error) error {
+	return f.client.optional(op, func() error {
+		if err := f.client.config.Layouts.Publish(ctx, f.Handle()); err != nil {
+			return err
+		}
+		return call()
+	})
+}
+
 func (f *file) Seek(ctx context.Context, offset uint64, hole bool) (uint64, error) {
 	var found wire.Sought
-	err := f.client.optional(wire.OpSeek, func() error {
+	err := f.optional(ctx, wire.OpSeek, func() error {
 		return f.use(ctx, wire.OpSeek, nfs.OpenRead, func(compound *wire.Compound, id wire.StateID) {
 			compound.Seek(id, offset, hole, &found)
 		})
@@ -136,7 +146,7 @@ func (f *file) Deallocate(ctx context.Context, offset, length uint64) (nfs.Updat
 
 func (f *file) changeSpace(ctx context.Context, op wire.Op, offset, length uint64) (nfs.Update, error) {
 	var attrs wire.Attrs
-	return updateFrom(&attrs, f.client.optional(op, func() error {
+	return updateFrom(&attrs, f.optional(ctx, op, func() error {
 		return f.use(ctx, op, nfs.OpenWrite, func(compound *wire.Compound, id wire.StateID) {
 			compound.Space(op, id, offset, length)
 			f.client.thenGetAttr(compound, &attrs)
@@ -151,6 +161,11 @@ func (f *file) CopyFrom(ctx context.Context, source nfs.File, sourceOffset, offs
 			return 0, nfs.Update{}, err
 		}
 		source = kept
+	} else if striped, ok := source.(*layoutFile); ok {
+		if err := f.client.config.Layouts.Publish(ctx, striped.Handle()); err != nil {
+			return 0, nfs.Update{}, err
+		}
+		source = striped.file
 	}
 	from, ours := source.(*file)
 	switch {
@@ -175,7 +190,7 @@ func (f *file) CopyFrom(ctx context.Context, source nfs.File, sourceOffset, offs
 		return compound
 	}
 	for range maxCopyRepeats {
-		switch err := f.client.optional(wire.OpCopy, func() error { return f.client.state.Do(ctx, build, uses...) }); {
+		switch err := f.optional(ctx, wire.OpCopy, func() error { return f.client.state.Do(ctx, build, uses...) }); {
 		case errors.Is(err, nfs.ErrInval), errors.Is(err, nfs.ErrOffloadNoReqs), errors.Is(err, nfs.ErrOffloadDenied):
 			// A server may refuse a range that passes the source's end, or to copy while we wait.
 			return 0, nfs.Update{}, nfs.ErrNotSupported

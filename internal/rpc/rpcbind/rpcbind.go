@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/netip"
 	"strconv"
 	"strings"
 
@@ -63,19 +64,29 @@ func askRpcbind(ctx context.Context, caller rpc.Caller, program rpc.Program, ver
 	if address == "" {
 		return 0, reply.Err()
 	}
-	return parsePort(address)
+	if _, port, valid := splitUniversal(address); valid {
+		return port, nil
+	}
+	return 0, fmt.Errorf("%w: rpcbind gave the address %q", xdr.ErrMalformed, address)
 }
 
-// parsePort reads a universal address, which ends in the port's two bytes: "192.0.2.1.8.1" is port 2049.
-func parsePort(address string) (uint16, error) {
+// ParseUniversal reads a universal address (RFC 5665 §5.2.3).
+func ParseUniversal(address string) (_ netip.AddrPort, valid bool) {
+	host, port, valid := splitUniversal(address)
+	ip, err := netip.ParseAddr(host)
+	return netip.AddrPortFrom(ip.Unmap(), port), valid && err == nil
+}
+
+// splitUniversal takes off the port's two bytes: "192.0.2.1.8.1" is port 2049.
+func splitUniversal(address string) (host string, port uint16, valid bool) {
 	if fields := strings.Split(address, "."); len(fields) >= 3 {
 		high, highErr := strconv.ParseUint(fields[len(fields)-2], 10, 8)
 		low, lowErr := strconv.ParseUint(fields[len(fields)-1], 10, 8)
 		if highErr == nil && lowErr == nil {
-			return uint16(high<<8 | low), nil
+			return strings.Join(fields[:len(fields)-2], "."), uint16(high<<8 | low), true
 		}
 	}
-	return 0, fmt.Errorf("%w: rpcbind gave the address %q", xdr.ErrMalformed, address)
+	return "", 0, false
 }
 
 // askPortMapper uses version 2, which knows only IPv4.

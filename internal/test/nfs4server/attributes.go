@@ -24,11 +24,11 @@ func timeValue(t nfs.Time) *v4.Nfstime4 {
 }
 
 // describe encodes those of the wanted attributes that the server has. volume is any object of the entry's filesystem.
-func describe(volume *export.Object, entry nfs.Entry, wanted bitmap) v4.Fattr4 {
+func (s *server) describe(volume *export.Object, entry nfs.Entry, wanted bitmap) v4.Fattr4 {
 	var have bitmap
 	var values bytes.Buffer
 	for attribute := range wanted.all() {
-		if value := valueOf(volume, &entry, attribute); value != nil {
+		if value := s.valueOf(volume, &entry, attribute); value != nil {
 			have = have.with(attribute)
 			put(&values, value)
 		}
@@ -37,12 +37,12 @@ func describe(volume *export.Object, entry nfs.Entry, wanted bitmap) v4.Fattr4 {
 }
 
 // valueOf returns nil for an attribute that cannot be read.
-func valueOf(volume *export.Object, entry *nfs.Entry, attribute int) any {
+func (s *server) valueOf(volume *export.Object, entry *nfs.Entry, attribute int) any {
 	switch a := &entry.Attr; attribute {
 	case v4.FATTR4_SUPPORTED_ATTRS:
 		supported := bitmap{}.with(attribute, v4.FATTR4_TIME_ACCESS_SET, v4.FATTR4_TIME_MODIFY_SET)
 		for other := attribute + 1; other <= v4.FATTR4_SUPPATTR_EXCLCREAT; other++ {
-			if valueOf(volume, entry, other) != nil {
+			if s.valueOf(volume, entry, other) != nil {
 				supported = supported.with(other)
 			}
 		}
@@ -87,6 +87,11 @@ func valueOf(volume *export.Object, entry *nfs.Entry, attribute int) any {
 		return uint64(nfs.MaxTransfer)
 	case v4.FATTR4_SUPPATTR_EXCLCREAT:
 		return bitmap{}.with(v4.FATTR4_MODE)
+	case v4.FATTR4_FS_LAYOUT_TYPES:
+		if s.cluster == nil {
+			return nil
+		}
+		return bitmap{uint32(s.cluster.layoutType())} // A list of one word.
 	default:
 		return volumeValue(volume, attribute)
 	}
@@ -104,13 +109,16 @@ func volumeValue(volume *export.Object, attribute int) any {
 }
 
 func (c *compound) matches(o *export.Object, claim v4.Fattr4) bool {
-	return bytes.Equal(claim.AttrVals, describe(o, nfs.Entry{Handle: c.current, Attr: o.Attr}, claim.Attrmask).AttrVals)
+	return bytes.Equal(claim.AttrVals, c.describe(o, nfs.Entry{Handle: c.current, Attr: o.Attr}, claim.Attrmask).AttrVals)
 }
 
 func (c *compound) setAttr(o *export.Object, args *v4.Setattr4args) (result, error) {
 	settings, err := decodeSettings(args.ObjAttributes)
 	if err == nil && settings.Size != nil {
 		err = c.permit(args.Stateid, c.current, v4.OPEN4_SHARE_ACCESS_WRITE)
+	}
+	if err == nil && settings.Size != nil && c.cluster != nil {
+		c.cluster.truncate(o.Attr.FileID, min(*settings.Size, o.Attr.Size))
 	}
 	if err == nil {
 		_, err = o.SetAttr(settings, nil)

@@ -38,9 +38,23 @@ func (c *compound) handleOp(op v4.NfsArgop4) (result, error) {
 	case *v4.NfsArgop4_OP_LOCKU:
 		return c.unlock(&op.Oplocku)
 	default:
-		return c.with(c.current, func(o *export.Object) (result, error) { return c.objectOp(op, o) })
+		return c.exportOp(op)
 	}
 	return nil, nil
+}
+
+func (c *compound) exportOp(op v4.NfsArgop4) (result, error) {
+	run := c.objectOp
+	if c.cluster != nil {
+		switch op := op.(type) {
+		case *v4.NfsArgop4_OP_GETDEVICEINFO:
+			return c.cluster.deviceInfo(&op.Opgetdeviceinfo)
+		case *v4.NfsArgop4_OP_LAYOUTRETURN:
+			return c.layoutReturn(&op.Oplayoutreturn)
+		}
+		run = c.clusterOp
+	}
+	return c.with(c.current, func(o *export.Object) (result, error) { return run(op, o) })
 }
 
 func (c *compound) with(handle nfs.Handle, work func(*export.Object) (result, error)) (result, error) {
@@ -59,7 +73,7 @@ func (c *compound) with(handle nfs.Handle, work func(*export.Object) (result, er
 func (c *compound) objectOp(op v4.NfsArgop4, o *export.Object) (result, error) {
 	switch op := op.(type) {
 	case *v4.NfsArgop4_OP_GETATTR:
-		return &v4.Getattr4resok{ObjAttributes: describe(o, nfs.Entry{Handle: c.current, Attr: o.Attr}, op.Opgetattr.AttrRequest)}, nil
+		return &v4.Getattr4resok{ObjAttributes: c.describe(o, nfs.Entry{Handle: c.current, Attr: o.Attr}, op.Opgetattr.AttrRequest)}, nil
 	case *v4.NfsArgop4_OP_VERIFY:
 		return nil, require(c.matches(o, op.Opverify.ObjAttributes), v4.NFS4ERR_NOT_SAME)
 	case *v4.NfsArgop4_OP_NVERIFY:
@@ -77,7 +91,7 @@ func (c *compound) objectOp(op v4.NfsArgop4, o *export.Object) (result, error) {
 	case *v4.NfsArgop4_OP_LOOKUPP:
 		return nil, c.lookup(o, "..")
 	case *v4.NfsArgop4_OP_READDIR:
-		return readDir(o, &op.Opreaddir)
+		return c.readDir(o, &op.Opreaddir)
 	case *v4.NfsArgop4_OP_CREATE:
 		return c.create(o, &op.Opcreate)
 	case *v4.NfsArgop4_OP_REMOVE:

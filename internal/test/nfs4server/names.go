@@ -63,14 +63,14 @@ func (c *compound) link(dir *export.Object, name string) (result, error) {
 // reservedCookies keeps the filesystem's offsets clear of 1 and 2, and readDir leaves out the dots (RFC 8881 §18.23.3).
 const reservedCookies = 2
 
-func readDir(dir *export.Object, args *v4.Readdir4args) (result, error) {
+func (s *server) readDir(dir *export.Object, args *v4.Readdir4args) (result, error) {
 	listing := &v4.Readdir4resok{}
 	next, room := &listing.Reply.Entries, int(args.Maxcount)-listing.GetEncodedSizeBytes()
 	end, err := dir.List(nfs.Cookie(max(args.Cookie, reservedCookies)-reservedCookies), true, func(found *nfs.DirEntry) bool {
 		if found.Name == "." || found.Name == ".." || found.Handle == "" {
 			return true
 		}
-		entry := &v4.Entry4{Cookie: uint64(found.Cookie) + reservedCookies, Name: found.Name, Attrs: describe(dir, found.Entry, args.AttrRequest)}
+		entry := &v4.Entry4{Cookie: uint64(found.Cookie) + reservedCookies, Name: found.Name, Attrs: s.describe(dir, found.Entry, args.AttrRequest)}
 		if room -= xdr.Unit + entry.GetEncodedSizeBytes(); room >= 0 {
 			*next, next = entry, &entry.Nextentry
 		}

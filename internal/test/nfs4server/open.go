@@ -10,7 +10,7 @@ import (
 	"rdmafs/internal/server/export"
 )
 
-// open takes the two forms that the client needs without a reclaim: by handle, and creating a name.
+// open goes by handle or by name, and takes no reclaim.
 func (c *compound) open(o *export.Object, args *v4.Open4args) (result, error) {
 	access := args.ShareAccess & v4.OPEN4_SHARE_ACCESS_BOTH
 	answer := &v4.Open4resok{Rflags: v4.OPEN4_RESULT_LOCKTYPE_POSIX, Delegation: &v4.OpenDelegation4_OPEN_DELEGATE_NONE{}}
@@ -18,14 +18,20 @@ func (c *compound) open(o *export.Object, args *v4.Open4args) (result, error) {
 	name, byName := args.Claim.(*v4.OpenClaim4_CLAIM_NULL)
 	var err error
 	switch {
+	case args.Claim.GetClaim() == v4.CLAIM_PREVIOUS:
+		err = failure(v4.NFS4ERR_NO_GRACE)
 	case !c.client.reclaimed: // RFC 8881 §18.51.3.
 		err = failure(v4.NFS4ERR_GRACE)
 	case access == 0:
 		err = failure(v4.NFS4ERR_INVAL)
 	case args.ShareDeny != 0:
 		err = failure(v4.NFS4ERR_NOTSUPP)
+	case byName && (!creates || creation.How.GetMode() == v4.UNCHECKED4) && c.lookup(o, name.File) == nil:
+		_, err = c.with(c.current, func(file *export.Object) (result, error) { return nil, mayOpen(file, access) })
 	case creates && byName:
 		err = c.createFile(o, name.File, creation.How, answer)
+	case byName:
+		err = failure(v4.NFS4ERR_NOENT)
 	case !creates && args.Claim.GetClaim() == v4.CLAIM_FH:
 		err = mayOpen(o, access)
 	default:
@@ -38,6 +44,7 @@ func (c *compound) open(o *export.Object, args *v4.Open4args) (result, error) {
 	opened.open = opened
 	opened.access |= access
 	answer.Stateid = opened.advance()
+	c.opened = answer.Stateid
 	return answer, nil
 }
 
@@ -59,6 +66,8 @@ func (c *compound) createFile(dir *export.Object, name string, how v4.Createhow4
 	spec := export.NewObject{Type: nfs.Regular}
 	var attributes v4.Fattr4
 	switch how := how.(type) {
+	case *v4.Createhow4_UNCHECKED4:
+		attributes = how.Createattrs
 	case *v4.Createhow4_GUARDED4:
 		attributes = how.Createattrs
 	case *v4.Createhow4_EXCLUSIVE4_1:
@@ -72,6 +81,9 @@ func (c *compound) createFile(dir *export.Object, name string, how v4.Createhow4
 	}
 	entry, wcc, err := dir.Create(name, spec)
 	c.current, answer.Cinfo, answer.Attrset = entry.Handle, changeInfo(wcc), attributes.Attrmask
+	if err == nil && c.cluster != nil { // An earlier file may have had its number.
+		c.cluster.truncate(entry.Attr.FileID, 0)
+	}
 	if err == nil && spec.Verifier != nil { // The export takes either a verifier or attributes.
 		_, err = c.with(c.current, func(file *export.Object) (result, error) {
 			_, err := file.SetAttr(spec.Attr, nil)

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"testing"
 
+	"rdmafs/internal/rpc"
 	"rdmafs/internal/rpc/fastpath"
 	"rdmafs/internal/rpc/service"
 	"rdmafs/internal/rpc/tcp"
@@ -59,18 +60,24 @@ func serveUntilInputEnds(dir string) error {
 	if err != nil {
 		return err
 	}
-	handler, anyPort := service.New(procedures...), netip.MustParseAddrPort("127.0.0.1:0")
-	overTCP, err := tcp.Listen(anyPort, tcp.Config{Handler: handler})
-	if err != nil {
-		return err
-	}
-	config := rpcrdma.Config{Provider: "iwarp"}
-	fastpath.OptionsOf(&config).Handler = handler
-	overRDMA, err := rpcrdma.Listen(anyPort, config)
+	overTCP, overRDMA, err := listen(anyPort, anyPort, service.New(procedures...))
 	if err != nil {
 		return err
 	}
 	fmt.Println(overTCP.Addr().Port(), overRDMA.Addr().Port())
 	_, err = io.Copy(io.Discard, os.Stdin)
 	return err
+}
+
+var anyPort = netip.MustParseAddrPort("127.0.0.1:0")
+
+func listen(forTCP, forRDMA netip.AddrPort, handler rpc.Handler) (*tcp.Listener, *rpcrdma.Listener, error) {
+	overTCP, err := tcp.Listen(forTCP, tcp.Config{Handler: handler})
+	if err != nil {
+		return nil, nil, err
+	}
+	config := rpcrdma.Config{Provider: "iwarp"}
+	fastpath.OptionsOf(&config).Handler = handler
+	overRDMA, err := rpcrdma.Listen(forRDMA, config)
+	return overTCP, overRDMA, err
 }

@@ -3,7 +3,7 @@
 // Its messages are go-xdr's generated types, so it shares no mistake with the client's codec. It has
 // sessions with a reply cache, opens and byte-range locks. It runs one compound at a time, as the user
 // who started it. Names must be UTF-8. Leases never end,
-// and there are no delegations, share reservations or reclaims.
+// and there are no delegations, share reservations or reclaims. As a Cluster it has pNFS.
 package nfs4server
 
 import (
@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	v4 "github.com/buildbarn/go-xdr/pkg/protocols/nfsv4"
 	"github.com/sirupsen/logrus"
@@ -31,6 +32,10 @@ type server struct {
 	dir       string
 	export    *export.Export
 	lastMinor uint32
+	// At most one of these is set: for a metadata server, or for a data server, which has no export.
+	cluster  *Cluster
+	data     *DataServer
+	restarts atomic.Uint64
 
 	mu sync.Mutex
 	// serial numbers clients, sessions and stateids.
@@ -44,19 +49,34 @@ type server struct {
 // Procedures serves dir with the minor versions from 1 to lastMinor, and with version 3 beside them.
 // release is for when no more calls can come.
 func Procedures(dir string, lastMinor uint32) (procedures []service.Procedure, release func(), err error) {
-	e, err := export.Open(dir, false, logrus.New())
+	s, err := newServer(dir, lastMinor)
 	if err != nil {
 		return nil, nil, err
 	}
-	s := &server{
-		dir: dir, export: e, lastMinor: lastMinor, clients: map[uint64]*client{}, sessions: map[[16]byte]*session{},
+	return append(nfsd.Procedures(s.export), s.version4()...), s.export.Close, nil
+}
+
+func emptyServer(lastMinor uint32) *server {
+	return &server{
+		lastMinor: lastMinor, clients: map[uint64]*client{}, sessions: map[[16]byte]*session{},
 		states: map[[12]byte]*state{}, locks: map[nfs.Handle]*lockset.Set{},
 	}
-	const program, version = rpc.Program(v4.NFS4_PROGRAM_PROGRAM_NUMBER), 4
-	return append(nfsd.Procedures(e),
-		service.Procedure{Procedure: rpc.Procedure{Program: program, Version: version, Name: "NULL"}, Run: service.Null},
-		service.Procedure{Procedure: rpc.Procedure{Program: program, Version: version, Number: 1, Name: "COMPOUND"}, Run: s.answer},
-	), e.Close, nil
+}
+
+func newServer(dir string, lastMinor uint32) (s *server, err error) {
+	s = emptyServer(lastMinor)
+	s.dir = dir
+	s.export, err = export.Open(dir, false, logrus.New())
+	return s, err
+}
+
+const program = rpc.Program(v4.NFS4_PROGRAM_PROGRAM_NUMBER)
+
+func (s *server) version4() []service.Procedure {
+	return []service.Procedure{
+		{Procedure: rpc.Procedure{Program: program, Version: 4, Name: "NULL"}, Run: service.Null},
+		{Procedure: rpc.Procedure{Program: program, Version: 4, Number: 1, Name: "COMPOUND"}, Run: s.answer},
+	}
 }
 
 // result is what follows an operation's status. It is nil if nothing does.
@@ -68,6 +88,9 @@ type compound struct {
 	ctx            context.Context
 	client         *client
 	current, saved nfs.Handle
+	minor          uint32
+	// opened is the current stateid (RFC 8881 §16.2.3.1.2).
+	opened v4.Stateid4
 
 	results bytes.Buffer
 	count   uint32
@@ -84,7 +107,7 @@ func (s *server) answer(ctx context.Context, call *service.Call) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A compound runs to its end even if its connection goes, or its slot would have half an answer.
-	c := &compound{server: s, ctx: context.WithoutCancel(ctx)}
+	c := &compound{server: s, ctx: context.WithoutCancel(ctx), minor: args.Minorversion}
 	reply := c.run(&args)
 	call.Results.Fixed(reply[:len(reply)-xdr.Padded(len(c.placeable))])
 	if len(c.placeable) > 0 {
@@ -134,7 +157,7 @@ func (c *compound) add(op v4.NfsOpnum4, body result, err error) {
 	}
 	if body != nil {
 		put(&c.results, body)
-	} else if op == v4.OP_SETATTR { // It has a bitmap even if it fails.
+	} else if op == v4.OP_SETATTR || c.status == v4.NFS4ERR_LAYOUTTRYLATER { // These failures have an empty bitmap, or FALSE.
 		put(&c.results, bitmap(nil))
 	}
 }

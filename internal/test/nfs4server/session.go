@@ -2,6 +2,7 @@ package nfs4server
 
 import (
 	"encoding/binary"
+	"fmt"
 	"maps"
 
 	v4 "github.com/buildbarn/go-xdr/pkg/protocols/nfsv4"
@@ -18,6 +19,8 @@ type client struct {
 	// created answers a repeat of the last CREATE_SESSION, and is nil until the client is confirmed.
 	created   *v4.CreateSession4resok
 	reclaimed bool
+	// back is nil unless the connection can carry callbacks.
+	back *backChannel
 }
 
 func (cl *client) nextSequence() uint32 {
@@ -111,6 +114,9 @@ func (c *compound) sessionOp(op v4.NfsArgop4) (result, error) {
 	if c.client == nil {
 		return nil, failure(v4.NFS4ERR_OP_NOT_IN_SESSION)
 	}
+	if c.data != nil {
+		return c.dataOp(op)
+	}
 	return c.handleOp(op)
 }
 
@@ -140,13 +146,19 @@ func (s *server) exchangeID(owner v4.ClientOwner4) result {
 		EirClientid: found.id, EirSequenceid: found.nextSequence(), EirFlags: v4.EXCHGID4_FLAG_USE_NON_PNFS,
 		EirStateProtect: &v4.StateProtect4R_SP4_NONE{}, EirServerOwner: v4.ServerOwner4{SoMajorId: []byte("nfs4server")},
 	}
+	if s.cluster != nil {
+		answer.EirFlags = v4.EXCHGID4_FLAG_USE_PNFS_MDS
+	} else if s.data != nil {
+		answer.EirFlags, answer.EirServerOwner.SoMajorId = v4.EXCHGID4_FLAG_USE_PNFS_DS, fmt.Append(nil, "data server ", s.data.index)
+	}
 	if found.created != nil {
 		answer.EirFlags |= v4.EXCHGID4_FLAG_CONFIRMED_R
 	}
 	return answer
 }
 
-func (s *server) createSession(args *v4.CreateSession4args) (result, error) {
+func (c *compound) createSession(args *v4.CreateSession4args) (result, error) {
+	s := c.server
 	cl := s.clients[args.CsaClientid]
 	switch {
 	case cl == nil:
@@ -164,6 +176,10 @@ func (s *server) createSession(args *v4.CreateSession4args) (result, error) {
 	s.serial++
 	binary.BigEndian.PutUint64(cl.created.CsrSessionid[:], s.serial)
 	s.sessions[cl.created.CsrSessionid] = &session{client: cl, limits: limits, slots: make([]slot, limits.CaMaxrequests)}
+	if l, twoWay := c.ctx.Value(linkKey{}).(*link); twoWay {
+		cl.created.CsrFlags = args.CsaFlags & v4.CREATE_SESSION4_FLAG_CONN_BACK_CHAN
+		cl.back = &backChannel{link: l, session: cl.created.CsrSessionid, program: args.CsaCbProgram, minor: c.minor}
+	}
 	return cl.created, nil
 }
 

@@ -24,6 +24,9 @@ type state struct {
 	open *state
 	// access is an open's OPEN4_SHARE_ACCESS bits.
 	access uint32
+	// These are for a layout, which has no open, and has access only if it is writable.
+	fileID   uint64
+	recalled bool
 }
 
 // advance returns the stateid after a change (RFC 8881 §8.2.2).
@@ -59,6 +62,9 @@ func (s *server) drop(gone *state) {
 
 // find checks a stateid of this client's. A seqid of 0 means the latest (RFC 8881 §8.2.4).
 func (c *compound) find(id v4.Stateid4) (*state, error) {
+	if id == (v4.Stateid4{Seqid: 1}) {
+		id = c.opened
+	}
 	found := c.states[id.Other]
 	if found == nil || found.client != c.client || id.Seqid > found.id.Seqid {
 		return nil, failure(v4.NFS4ERR_BAD_STATEID)
@@ -84,7 +90,7 @@ func (c *compound) permit(id v4.Stateid4, file nfs.Handle, access uint32) error 
 	if err != nil {
 		return err
 	}
-	if found.file != file {
+	if found.file != file || found.open == nil {
 		return failure(v4.NFS4ERR_BAD_STATEID)
 	}
 	return require((found.open.access|v4.OPEN4_SHARE_ACCESS_READ)&access != 0, v4.NFS4ERR_OPENMODE)

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -27,12 +28,15 @@ type Proxy struct {
 // Filter sees each run of bytes before it is relayed. It may change them, and drops them by returning false.
 type Filter func(toServer bool, data []byte) bool
 
-// NewProxy relays a free port of 127.0.0.1 to the target port there, until the test ends.
+// NewProxy relays a free port of 127.0.0.1 to a port there, or to another loopback address and port, until the test ends.
 func NewProxy(t testing.TB, target string) *Proxy { return NewProxyAt(t, "127.0.0.1", "0", target) }
 
 // NewProxyAt is NewProxy on a given loopback address and port.
 func NewProxyAt(t testing.TB, host, port, target string) *Proxy {
-	p := &Proxy{Port: port, host: host, target: "127.0.0.1:" + target, conns: map[net.Conn]bool{}}
+	if !strings.Contains(target, ":") {
+		target = "127.0.0.1:" + target
+	}
+	p := &Proxy{Port: port, host: host, target: target, conns: map[net.Conn]bool{}}
 	p.Up(t)
 	t.Cleanup(p.Down)
 	return p

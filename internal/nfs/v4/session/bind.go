@@ -41,10 +41,10 @@ func (s *Session) checkServer(ctx context.Context, on rpc.Connection) error {
 		return nil
 	}
 	var exchanged wire.Exchanged
-	if err := s.callAlone(ctx, on, wire.ExchangeID(s.config.Owner, s.verifier, &exchanged)); err != nil {
+	if err := s.callAlone(ctx, on, wire.ExchangeID(s.config.Owner, s.verifier, s.roles(), &exchanged)); err != nil {
 		return fmt.Errorf("it did not say which server it is: %w", err)
 	}
-	if mounted := s.server.Load(); mounted == nil || exchanged.Server != *mounted {
+	if mounted := s.server.Load(); mounted == nil || exchanged.Server != mounted.Server {
 		return fmt.Errorf("it is not the same server as %v: list only that server's addresses", s.home)
 	}
 	return nil

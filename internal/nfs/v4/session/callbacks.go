@@ -69,3 +69,14 @@ func (t target) RecallSlot(highest uint32) {
 		current.shrink(highest)
 	}
 }
+
+func (t target) RecallLayout(recall wire.LayoutRecall) bool {
+	layouts := t.session.config.Layouts
+	return layouts != nil && layouts.Recall(recall)
+}
+
+func (t target) RefreshLayouts() {
+	if layouts := t.session.config.Layouts; layouts != nil {
+		layouts.Refresh()
+	}
+}

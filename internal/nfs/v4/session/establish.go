@@ -58,12 +58,15 @@ func (s *Session) establish(ctx context.Context, verifier nfs.Verifier) (forgott
 		}
 	}
 	var exchanged wire.Exchanged
-	if err := s.callAlone(ctx, s.conn, wire.ExchangeID(s.config.Owner, verifier, &exchanged)); err != nil {
+	if err := s.callAlone(ctx, s.conn, wire.ExchangeID(s.config.Owner, verifier, s.roles(), &exchanged)); err != nil {
 		return false, rpc.Named("EXCHANGE_ID", err)
 	}
+	if s.metadata != nil && exchanged.Roles&wire.DataServer == 0 {
+		return false, errNoDataServer
+	}
 	forgotten = !s.client.known || !exchanged.Confirmed || exchanged.Client != s.client.id
-	if old := s.server.Swap(&exchanged.Server); forgotten && old != nil && old.Scope != exchanged.Server.Scope {
-		s.config.Log.Warnf("the server's scope has changed from %q to %q, so no lock can be reclaimed", old.Scope, exchanged.Server.Scope)
+	if old := s.server.Swap(&exchanged); forgotten && old != nil && old.Server.Scope != exchanged.Server.Scope {
+		s.config.Log.Warnf("the server's scope has changed from %q to %q, so no lock can be reclaimed", old.Server.Scope, exchanged.Server.Scope)
 		s.client.firstInScope = s.client.epoch + 1
 	}
 	// For a client that it knows, the server need not send a valid number (RFC 8881 §18.35.3).
@@ -89,7 +92,7 @@ func (s *Session) createSession(ctx context.Context) error {
 	back.MaxReply = back.MaxRequest
 
 	var created wire.Created
-	if err := s.callAlone(ctx, s.conn, wire.CreateSession(s.client.id, s.client.sequence, fore, back, &created)); err != nil {
+	if err := s.callAlone(ctx, s.conn, wire.CreateSession(s.client.id, s.client.sequence, fore, back, s.metadata == nil, &created)); err != nil {
 		if _, refused := errors.AsType[nfs.Status](err); refused {
 			s.client.sequence = 0 // Servers differ on whether a refusal uses the number up.
 		}
@@ -108,7 +111,7 @@ func (s *Session) createSession(ctx context.Context) error {
 // destroy has the server forget the client.
 func (s *Session) destroy(ctx context.Context) error {
 	err := s.destroyOnce(ctx)
-	if !errors.Is(err, nfs.ErrClientIDBusy) {
+	if !errors.Is(err, nfs.ErrClientIDBusy) || s.metadata != nil {
 		return err
 	}
 	// State is left, and would hold up other clients until the lease ran out. A new life ends it (RFC 8881 §18.35.4).
@@ -126,7 +129,7 @@ func (s *Session) destroyOnce(ctx context.Context) error {
 			return err
 		}
 	}
-	if !s.client.known {
+	if !s.client.known || s.sharesClient() {
 		return nil
 	}
 	if err := s.callAlone(ctx, s.conn, wire.DestroyClientID(s.client.id)); err != nil && !errors.Is(err, nfs.ErrStaleClientID) {

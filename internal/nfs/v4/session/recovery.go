@@ -100,12 +100,15 @@ func (s *Session) step(ctx context.Context) (err error) {
 		next, err = s.replaceSession(ctx)
 	case needEpoch:
 		s.client.epoch++
-		next = needReclaim
+		if s.expireLayouts(); s.metadata == nil { // A data server has no RECLAIM_COMPLETE (RFC 8881 §13.6).
+			next = needReclaim
+		}
 	case needReclaim:
 		next, err = needComplete, s.alone(ctx, s.holder.Reclaim)
 	case needComplete:
 		err = s.alone(ctx, s.completeReclaim)
 	case needAudit:
+		s.expireLayouts()
 		err = s.alone(ctx, s.holder.Audit)
 	}
 	if err != nil {
@@ -123,7 +126,7 @@ func (s *Session) replaceSession(ctx context.Context) (need, error) {
 	if !forgotten {
 		return 0, err
 	}
-	if again && err == nil {
+	if again && err == nil && s.metadata == nil {
 		s.config.Log.Warn("the server has restarted or let the lease run out; reclaiming open files and locks")
 	}
 	return needEpoch, err

@@ -38,12 +38,19 @@ type flavors struct {
 
 // authFor returns nil for the mount's own flavor, as long as there is no other.
 func (f *flavors) authFor(c *wire.Compound) rpc.Authenticator {
-	if c.Auth != nil || !f.mixed.Load() || c.Subject() == "" {
+	if c.Auth != nil {
 		return c.Auth
+	}
+	return f.authOf(c.Subject())
+}
+
+func (f *flavors) authOf(handle nfs.Handle) rpc.Authenticator {
+	if !f.mixed.Load() || handle == "" {
+		return nil
 	}
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	if auth, known := f.byHandle[c.Subject()]; known {
+	if auth, known := f.byHandle[handle]; known {
 		return auth
 	}
 	return f.strongest

@@ -54,6 +54,14 @@ type Holder interface {
 	RecallAny(keep int)
 }
 
+// Layouts keeps the layouts that rest on a session. None of its methods may block.
+type Layouts interface {
+	// Expire says that the server has forgotten or revoked state, which may include layouts.
+	Expire()
+	Recall(recall wire.LayoutRecall) bool
+	Refresh()
+}
+
 // Config describes a client.
 type Config struct {
 	Minor uint32
@@ -66,7 +74,9 @@ type Config struct {
 	// BackChannelInline bounds a callback and its reply over RDMA, and is 0 over TCP.
 	BackChannelInline int
 	Security          Security
-	Log               *logrus.Logger
+	// Layouts is nil for a client that wants none.
+	Layouts Layouts
+	Log     *logrus.Logger
 }
 
 // Session is a client id and its current session. It replaces either when the server has forgotten it.
@@ -74,6 +84,8 @@ type Session struct {
 	conn   Conn
 	config Config
 	holder Holder
+	// metadata is nil unless this is a session with one of its data servers.
+	metadata *Session
 	// home is the address that was mounted.
 	home netip.Addr
 	// verifier tells this life of the client from the owner's earlier ones.
@@ -88,7 +100,7 @@ type Session struct {
 	flavors flavors
 	// channel is the newest session, and server who made it.
 	channel atomic.Pointer[channel]
-	server  atomic.Pointer[wire.Server]
+	server  atomic.Pointer[wire.Exchanged]
 	// backChannelDown is what the server last said. wake is read by renewLease.
 	backChannelDown atomic.Bool
 	wake            chan struct{}
@@ -155,6 +167,11 @@ func (s *Session) Limits() wire.Channel { return s.channel.Load().limits }
 // RecallsReachUs reports whether a delegation can be relied on: the lease holds and recalls can reach us. It never blocks.
 func (s *Session) RecallsReachUs() bool {
 	return !s.backChannelDown.Load() && s.lease.holds(time.Now())
+}
+
+// LeaseHolds reports whether the server still keeps our state, as far as we know. It never blocks.
+func (s *Session) LeaseHolds() bool {
+	return !s.currentGeneration().isOver() && s.lease.holds(time.Now())
 }
 
 // Abort is Close after a set-up that failed, perhaps because ctx has ended.

@@ -146,7 +146,7 @@ func (u *update) audit(id wire.StateID, drop func(cause error)) error {
 		return nil
 	case status == nfs.OK:
 		return nil
-	case revoked(status):
+	case status.IsRevocation():
 		free := wire.New(wire.OpFreeStateID, nil)
 		free.FreeStateID(id)
 		if err := u.call(free, func(error, bool) {}); session.Interrupted(err) {

@@ -178,12 +178,7 @@ func (u *update) call(c *wire.Compound, record func(outcome error, abandoned boo
 // refusedState reports whether the server no longer honours a stateid.
 func refusedState(err error) bool {
 	status, _ := errors.AsType[nfs.Status](err)
-	return status == nfs.ErrBadStateID || status == nfs.ErrStaleStateID || revoked(status)
-}
-
-// revoked reports whether the server keeps a record of state that it has taken away, until FREE_STATEID.
-func revoked(status nfs.Status) bool {
-	return status == nfs.ErrExpired || status == nfs.ErrAdminRevoked || status == nfs.ErrDelegationRevoked
+	return status == nfs.ErrBadStateID || status == nfs.ErrStaleStateID || status.IsRevocation()
 }
 
 // unknown reports whether a call may have run, although its reply went with the session.

@@ -34,6 +34,12 @@ func stateIDsFor(uses []Use) (ids IDs, err error) {
 	return ids, err
 }
 
+// StateID returns the stateid for I/O in one mode. It is the anonymous one if the server does not have the file open for that.
+func (f *File) StateID(mode nfs.OpenMode) (wire.StateID, error) {
+	c := f.choice(mode)
+	return c.id, c.err
+}
+
 // choice is the result of stateIDLocked, which holds for as long as the file's version is the same.
 type choice struct {
 	version uint64

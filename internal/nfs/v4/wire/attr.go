@@ -36,6 +36,8 @@ type Attrs struct {
 	MaxName                        uint32
 	// ChangeCounts says that the change attribute moves with every change, and not with a clock.
 	ChangeCounts bool
+	// LayoutType is the first that the filesystem offers and this client has, or 0.
+	LayoutType LayoutType
 }
 
 // changeIsTime is the first change_attr_type4 that is no counter (RFC 7862 §12.2.3).
@@ -160,6 +162,8 @@ func (a *Attrs) decodeFilesystemValue(d *xdr.Decoder, attribute Attribute) {
 		a.Space.TotalBytes = d.Uint64()
 	case AttrLocations:
 		a.Locations = decodeLocations(d)
+	case AttrLayoutTypes:
+		a.LayoutType = decodeLayoutTypes(d)
 	case AttrChangeType:
 		a.ChangeCounts = d.Uint32() < changeIsTime
 	case AttrExclusiveCreate:

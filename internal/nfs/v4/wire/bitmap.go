@@ -44,6 +44,7 @@ const (
 	AttrMtime           Attribute = 53
 	AttrSetMtime        Attribute = 54
 	AttrMountedOn       Attribute = 55
+	AttrLayoutTypes     Attribute = 62
 	AttrExclusiveCreate Attribute = 75
 	AttrChangeType      Attribute = 79
 	AttrModeUmask       Attribute = 81

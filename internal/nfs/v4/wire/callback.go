@@ -13,9 +13,11 @@ const CallbackProgram rpc.Program = 0x40000000
 const (
 	firstCallbackOp Op = 3
 	opRecall        Op = 4
+	opLayoutRecall  Op = 5
 	opRecallAny     Op = 8
 	opRecallSlot    Op = 10
 	opCallSequence  Op = 11
+	opNotifyDevice  Op = 14
 	lastCallbackOp  Op = 15
 )
 
@@ -30,6 +32,10 @@ type CallbackTarget interface {
 	RecallAny(keep int)
 	// RecallSlot asks that no slot above target be used.
 	RecallSlot(target uint32)
+	// RecallLayout reports whether anything is to be returned.
+	RecallLayout(recall LayoutRecall) bool
+	// RefreshLayouts says that a device has changed, or that the server wants fewer layouts held.
+	RefreshLayouts()
 }
 
 // ServeCallback runs a CB_COMPOUND. It fails only if it has no results to send.
@@ -98,6 +104,8 @@ func decodeCallSequence(d *xdr.Decoder) SlotUse {
 
 func serveRecall(d *xdr.Decoder, op Op, target CallbackTarget) nfs.Status {
 	const readDelegations = 0
+	// Those of the files layout, and for reading and writing those of flexible files (RFC 8435 §13.1).
+	const layouts = 1<<3 | 1<<16 | 1<<17
 	switch op {
 	case opRecall:
 		id := decodeGranted(d)
@@ -106,8 +114,24 @@ func serveRecall(d *xdr.Decoder, op Op, target CallbackTarget) nfs.Status {
 			target.Recall(id, file)
 		}
 	case opRecallAny:
-		if keep, kinds := d.Uint32(), decodeBitmap(d); d.Err() == nil && kinds.Has(readDelegations) {
+		keep, kinds := d.Uint32(), decodeBitmap(d)
+		if d.Err() == nil && kinds.Has(readDelegations) {
 			target.RecallAny(int(min(keep, 1<<30)))
+		}
+		if d.Err() == nil && kinds[0]&layouts != 0 {
+			target.RefreshLayouts()
+		}
+	case opLayoutRecall:
+		if recall := decodeLayoutRecall(d); d.Err() == nil && !target.RecallLayout(recall) {
+			return nfs.ErrNoMatchingLayout
+		}
+	case opNotifyDevice:
+		for range d.Length(maxOpaque) {
+			decodeBitmap(d)
+			d.Opaque(maxOpaque)
+		}
+		if d.Err() == nil {
+			target.RefreshLayouts()
 		}
 	case opRecallSlot:
 		if highest := d.Uint32(); d.Err() == nil {

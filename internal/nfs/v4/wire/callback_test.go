@@ -27,9 +27,23 @@ func (r *recorder) Recall(id StateID, file nfs.Handle) {
 }
 func (r *recorder) RecallAny(keep int)       { r.asked += fmt.Sprintf("keep %d;", keep) }
 func (r *recorder) RecallSlot(target uint32) { r.asked += fmt.Sprintf("slot %d;", target) }
+func (r *recorder) RefreshLayouts()          { r.asked += "refresh;" }
+
+func (r *recorder) RecallLayout(recall LayoutRecall) bool {
+	r.asked += fmt.Sprintf("layout %d %v %s %d %d;", recall.Scope, recall.Changed, recall.File, recall.ID.Sequence, recall.FSID.Minor)
+	return recall.Scope != AllFiles
+}
+
+func layoutRecall(scope v4.Layoutrecall4) v4.NfsCbArgop4 {
+	return &v4.NfsCbArgop4_OP_CB_LAYOUTRECALL{Opcblayoutrecall: v4.CbLayoutrecall4args{CloraChanged: true, CloraRecall: scope}}
+}
 
 var (
-	sequence = &v4.NfsCbArgop4_OP_CB_SEQUENCE{Opcbsequence: v4.CbSequence4args{
+	fileRecall = layoutRecall(&v4.Layoutrecall4_LAYOUTRECALL4_FILE{
+		LorLayout: v4.LayoutrecallFile4{LorFh: []byte("file"), LorStateid: v4.Stateid4{Seqid: 9, Other: [12]byte{5}}},
+	})
+	deviceChange = &v4.NfsCbArgop4_OP_CB_NOTIFY_DEVICEID{OpcbnotifyDeviceid: v4.CbNotifyDeviceid4args{CndaChanges: make([]v4.Notify4, 2)}}
+	sequence     = &v4.NfsCbArgop4_OP_CB_SEQUENCE{Opcbsequence: v4.CbSequence4args{
 		CsaSequenceid: 7, CsaReferringCallLists: []v4.ReferringCallList4{{RclReferringCalls: make([]v4.ReferringCall4, 2)}},
 	}}
 	recall = &v4.NfsCbArgop4_OP_CB_RECALL{Opcbrecall: v4.CbRecall4args{Stateid: v4.Stateid4{Other: [12]byte{5}}, Fh: []byte("file")}}
@@ -52,6 +66,9 @@ func TestCallbacks(t *testing.T) {
 		asked   string
 	}{
 		{callback(sequence, recall, recallAny(1), recallAny(2), &v4.NfsCbArgop4_OP_CB_RECALL_SLOT{}), v4.NFS4_OK, 5, "recall 5 file;keep 3;slot 0;"},
+		{callback(sequence, fileRecall, deviceChange, recallAny(1<<17)), v4.NFS4_OK, 4, "layout 1 true file 9 0;refresh;refresh;"},
+		{callback(sequence, layoutRecall(&v4.Layoutrecall4_LAYOUTRECALL4_FSID{LorFsid: v4.Fsid4{Minor: 4}})), v4.NFS4_OK, 2, "layout 2 true  0 4;"},
+		{callback(sequence, layoutRecall(&v4.Layoutrecall4_LAYOUTRECALL4_ALL{})), v4.NFS4ERR_NOMATCHING_LAYOUT, 2, "layout 3 true  0 0;"},
 		{callback(recall), v4.NFS4ERR_OP_NOT_IN_SESSION, 1, ""},
 		{callback(sequence, sequence), v4.NFS4ERR_SEQUENCE_POS, 2, ""},
 		{callback(&v4.NfsCbArgop4_OP_CB_SEQUENCE{Opcbsequence: v4.CbSequence4args{CsaSlotid: 1}}, recall), v4.NFS4ERR_BADSLOT, 1, ""},
@@ -71,7 +88,7 @@ func TestCallbacks(t *testing.T) {
 }
 
 func FuzzCallback(f *testing.F) {
-	f.Add(callback(sequence, recall, recallAny(1)))
+	f.Add(callback(sequence, recall, recallAny(1), fileRecall, deviceChange))
 	f.Fuzz(func(t *testing.T, call []byte) {
 		const smallestInline = 1024 - 28 - 24
 		var e xdr.Encoder

@@ -53,6 +53,10 @@ const (
 	OpCreateSession     Op = 43
 	OpDestroySession    Op = 44
 	OpFreeStateID       Op = 45
+	OpGetDeviceInfo     Op = 47
+	OpLayoutCommit      Op = 49
+	OpLayoutGet         Op = 50
+	OpLayoutReturn      Op = 51
 	OpSecInfoNoName     Op = 52
 	OpSequence          Op = 53
 	OpTestStateID       Op = 55
@@ -86,7 +90,8 @@ var opNames = [Ops]string{
 	OpSecInfoNoName: "SECINFO_NO_NAME", OpSequence: "SEQUENCE", OpTestStateID: "TEST_STATEID", OpDestroyClientID: "DESTROY_CLIENTID",
 	OpReclaimComplete: "RECLAIM_COMPLETE", OpAllocate: "ALLOCATE", OpCopy: "COPY", OpDeallocate: "DEALLOCATE",
 	OpSeek: "SEEK", OpGetXattr: "GETXATTR", OpSetXattr: "SETXATTR", OpListXattrs: "LISTXATTRS",
-	OpRemoveXattr: "REMOVEXATTR",
+	OpRemoveXattr: "REMOVEXATTR", OpGetDeviceInfo: "GETDEVICEINFO", OpLayoutCommit: "LAYOUTCOMMIT", OpLayoutGet: "LAYOUTGET",
+	OpLayoutReturn: "LAYOUTRETURN",
 }
 
 func (op Op) String() string {

@@ -82,16 +82,29 @@ type Exchanged struct {
 	Sequence uint32
 	// Confirmed says that the server knew this life of the client already.
 	Confirmed bool
+	Roles     Roles
 	Server    Server
 }
 
+// Roles are the parts that a server plays in pNFS (RFC 8881 §13.1). A client that asks for none leaves the choice to it.
+type Roles uint32
+
+// The roles.
+const (
+	NotPNFS Roles = 0x10000 << iota
+	MetadataServer
+	DataServer
+)
+
 // ExchangeID introduces a client. A new verifier ends the owner's previous life, once a session is made.
-func ExchangeID(owner string, verifier nfs.Verifier, out *Exchanged) *Compound {
-	const useNonPNFS, confirmed, noProtection = 0x10000, 0x80000000, 0
+func ExchangeID(owner string, verifier nfs.Verifier, wanted Roles, out *Exchanged) *Compound {
+	const confirmed, noProtection = 0x80000000, 0
 	c := alone(OpExchangeID)
 	// The four strings could be a kibibyte each, but none comes near it.
 	e := c.add(OpExchangeID, 3*maxOpaque, func(r *rpc.Reply) {
-		*out = Exchanged{Client: ClientID(r.Uint64()), Sequence: r.Uint32(), Confirmed: r.Uint32()&confirmed != 0}
+		*out = Exchanged{Client: ClientID(r.Uint64()), Sequence: r.Uint32()}
+		flags := r.Uint32()
+		out.Confirmed, out.Roles = flags&confirmed != 0, Roles(flags)&(NotPNFS|MetadataServer|DataServer)
 		if how := r.Uint32(); how != noProtection {
 			r.Failf("state protection %d, which was not asked for", how)
 		}
@@ -100,7 +113,7 @@ func ExchangeID(owner string, verifier nfs.Verifier, out *Exchanged) *Compound {
 	})
 	e.Uint64(uint64(verifier))
 	e.String(owner)
-	e.Uint32(useNonPNFS)
+	e.Uint32(uint32(wanted))
 	e.Uint32(noProtection)
 	e.Uint32(0) // No implementation id.
 	return c
@@ -133,8 +146,8 @@ type Created struct {
 	BackChannel bool
 }
 
-// CreateSession makes a session, whose callbacks are to come on the connection that carries it.
-func CreateSession(client ClientID, sequence uint32, fore, back Channel, out *Created) *Compound {
+// CreateSession makes a session. Its callbacks, if they are wanted, are to come on the connection that carries it.
+func CreateSession(client ClientID, sequence uint32, fore, back Channel, callbacks bool, out *Created) *Compound {
 	const withBackChannel = 0x2
 	c := alone(OpCreateSession)
 	e := c.add(OpCreateSession, len(SessionID{})+18*xdr.Unit, func(r *rpc.Reply) {
@@ -148,7 +161,11 @@ func CreateSession(client ClientID, sequence uint32, fore, back Channel, out *Cr
 	})
 	e.Uint64(uint64(client))
 	e.Uint32(sequence)
-	e.Uint32(withBackChannel)
+	if callbacks {
+		e.Uint32(withBackChannel)
+	} else {
+		e.Uint32(0)
+	}
 	fore.encode(e)
 	back.encode(e)
 	e.Uint32(uint32(CallbackProgram))

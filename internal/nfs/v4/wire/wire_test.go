@@ -228,9 +228,17 @@ var decoders = func() []decoder {
 		{one(func(c *Compound) { c.LockT(nfs.Lock{}, Owner{}, new(nfs.Lock)) }), pack(0), nil},
 		{one(func(c *Compound) { c.Access(new(nfs.Access)) }), pack(0, 1, 1), nil},
 		{one(func(c *Compound) { c.Commit(new(nfs.Verifier)) }), pack(0, uint64(1)), nil},
-		{func() *Compound { return ExchangeID("", 0, new(Exchanged)) }, pack(0, uint64(1), 1, 0, 0, uint64(0), "owner", "scope"), nil},
+		{one(func(c *Compound) { c.LayoutGet(FilesLayout, LayoutID{}, 0, false, new(Layout)) }), pack(0, 1, id, 1, uint64(0), uint64(9), 1, 1, "body"), [][]byte{
+			pack(0, 1, id, 1, uint64(0), uint64(0), 1, 1, "no length"), pack(0, 1, id, 1, uint64(1<<63), uint64(9), 1, 1, "too far"),
+			pack(0, 1, id, 1, uint64(0), uint64(9), 3, 1, "no iomode"), pack(0, 1, id, 1, uint64(0), uint64(9), 1, 4, "another type"),
+			pack(0, 1, &v4.Stateid4{}, 0), pack(0, 1, id, MaxSegments+1),
+		}},
+		{one(func(c *Compound) { c.GetDeviceInfo(FlexFilesLayout, DeviceID{}, new([]byte)) }), pack(0, 4, "body", 1, 6), [][]byte{pack(0, 1, "another type", 0)}},
+		{one(func(c *Compound) { c.LayoutCommit(FilesLayout, LayoutID{}, nfs.Range{}) }), pack(0, 1, uint64(9)), nil},
+		{one(func(c *Compound) { c.LayoutReturn(FilesLayout, OneFile, LayoutID{}, nil) }), pack(0, 1, id), nil},
+		{func() *Compound { return ExchangeID("", 0, 0, new(Exchanged)) }, pack(0, uint64(1), 1, 0, 0, uint64(0), "owner", "scope"), nil},
 		{func() *Compound { return BindConnToSession(SessionID{}, new(bool)) }, pack(0, make([]byte, 16), 3), nil},
-		{func() *Compound { return CreateSession(0, 0, Channel{}, Channel{}, new(Created)) }, pack(0, make([]byte, 16), 0, 0, channel, channel), [][]byte{
+		{func() *Compound { return CreateSession(0, 0, Channel{}, Channel{}, true, new(Created)) }, pack(0, make([]byte, 16), 0, 0, channel, channel), [][]byte{
 			pack(0, &v4.CreateSession4resok{}),
 		}},
 	}

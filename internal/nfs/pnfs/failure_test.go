@@ -1,0 +1,170 @@
+package pnfs_test
+
+import (
+	"testing"
+
+	v4 "github.com/buildbarn/go-xdr/pkg/protocols/nfsv4"
+
+	"rdmafs/internal/nfs"
+	"rdmafs/internal/test/nfs4server"
+	"rdmafs/internal/test/rig"
+)
+
+func TestACommitAccountsForEachServer(t *testing.T) {
+	forEachLayout(t, func(f *fixture) {
+		for _, d := range f.DataServers {
+			verifier := f.write(0, content[:mib])
+			d.Crash()
+			d.Start(f)
+			f.wantKept(verifier, false)
+			f.wantKept(f.write(0, content[:mib]), true)
+		}
+	})
+}
+
+func TestALaterWriteDoesNotHideALoss(t *testing.T) {
+	forEachLayout(t, func(f *fixture) {
+		verifier := f.write(0, content[:mib])
+		f.DataServers[0].Crash()
+		f.DataServers[0].Start(f)
+		f.write(mib, content[mib:2*mib])
+		f.wantKept(verifier, false)
+	})
+}
+
+func TestWhatEndsALayoutLosesNoData(t *testing.T) {
+	for name, c := range map[string]struct {
+		event func(*fixture)
+		kept  bool
+	}{
+		"recall":            {func(f *fixture) { rig.Want(f, "the layouts held", f.Recall(f, false), 1) }, true},
+		"recall and change": {func(f *fixture) { f.Recall(f, true) }, false},
+		"recall of all":     {func(f *fixture) { f.RecallAll(f); f.awaitReturn(); rig.Want(f, "bulk returns", f.BulkReturns(), 1) }, true},
+		"revocation":        {func(f *fixture) { f.Revoke() }, false},
+		"restart":           {func(f *fixture) { f.Restart() }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			forEachLayout(t, func(f *fixture) {
+				verifier := f.write(0, content[:mib])
+				c.event(f)
+				f.awaitReturn()
+				f.wantKept(verifier, c.kept)
+				f.store(0, content)
+				f.wantContent(content)
+				rig.Eventually(f, "data goes to the data servers again", func() bool {
+					before := f.Proxied()
+					f.store(0, content[:mib])
+					return f.Proxied() == before
+				})
+			})
+		})
+	}
+}
+
+func TestFencingIsReportedAndANewLayoutIsUsed(t *testing.T) {
+	f := start(t, mirrored)
+	f.store(0, content[:mib])
+	f.Fence()
+	f.store(0, content)
+	f.wantContent(content)
+	rig.Want(t, "the first failure's status", f.Failures()[0].DeStatus, v4.NFS4ERR_ACCESS)
+	rig.Want(t, "the bytes through the metadata server", f.Proxied(), 0)
+	rig.Want(t, "the number of warnings", len(f.warnings()), 0)
+}
+
+func TestAServerThatFailsIsReportedAndGoneAround(t *testing.T) {
+	for name, c := range map[string]struct {
+		fail   func(*nfs4server.DataServer)
+		status v4.Nfsstat4
+	}{
+		"down":     {(*nfs4server.DataServer).Crash, v4.NFS4ERR_NXIO},
+		"refusing": {func(d *nfs4server.DataServer) { d.Refuse(nfs.ErrNoSpace) }, v4.NFS4ERR_NOSPC},
+	} {
+		t.Run(name, func(t *testing.T) {
+			forEachLayout(t, func(f *fixture) {
+				f.store(0, make([]byte, mib))
+				c.fail(f.DataServers[1])
+				f.store(0, content)
+				f.wantContent(content)
+				rig.Want(f, "the number of warnings", len(f.warnings()), 1)
+				rig.WantText(f, f.warnings()[0], f.DataServers[1].TCP.String())
+				if !f.Files {
+					rig.Want(f, "the first failure", f.Failures()[0], v4.DeviceError4{DeDeviceid: [16]byte{1}, DeStatus: c.status, DeOpnum: v4.OP_WRITE})
+				}
+			})
+		})
+	}
+}
+
+func TestReadsGoToAnotherMirror(t *testing.T) {
+	f := start(t, mirrored)
+	f.store(0, content)
+	f.DataServers[2].Crash()
+	f.DataServers[3].Refuse(nfs.ErrIO)
+	f.wantContent(content)
+	rig.Want(t, "the bytes through the metadata server", f.Proxied(), 0)
+}
+
+func TestAnotherAddressTakesOver(t *testing.T) {
+	for _, layout := range []nfs4server.Layout{striped, dense} {
+		cluster := nfs4server.NewCluster(t, layout)
+		d := cluster.DataServers[0]
+		relay, relayed := d.Relay(t)
+		d.Advertise(relayed, nfs4server.Address("tcp", d.TCP))
+		f := connect(t, cluster, "")
+		verifier := f.write(0, content[:mib])
+		relay.Down()
+		f.wantKept(verifier, true)
+		f.store(0, content)
+		f.wantContent(content)
+		rig.Want(t, "the failures and the bytes through the metadata server", int64(len(f.Failures()))+f.Proxied(), 0)
+	}
+}
+
+func TestAChangedDeviceIsAskedForAgain(t *testing.T) {
+	for _, layout := range []nfs4server.Layout{striped, dense} {
+		f := start(t, layout)
+		verifier, d := f.write(0, content[:mib]), f.DataServers[1]
+		d.Advertise(nfs4server.Address("rdma", d.RDMA))
+		f.AnnounceChange(t, d)
+		f.awaitReturn()
+		f.wantKept(verifier, true)
+		f.store(0, content)
+		rig.WantText(t, f.export.Report().DataServers[3].Transport, "rdma", d.RDMA.String())
+	}
+}
+
+func TestAServerMayKeepItsLayouts(t *testing.T) {
+	for _, status := range []v4.Nfsstat4{v4.NFS4ERR_LAYOUTUNAVAILABLE, v4.NFS4ERR_LAYOUTTRYLATER, v4.NFS4ERR_RECALLCONFLICT, v4.NFS4ERR_BAD_STATEID} {
+		f := start(t, striped)
+		f.Deny(status)
+		f.store(0, content)
+		f.wantContent(content)
+		rig.Want(t, "the number of warnings", len(f.warnings()), 0)
+	}
+}
+
+func TestALayoutThatCannotBeUsedIsReturned(t *testing.T) {
+	f := start(t, nfs4server.Layout{Stripes: 2, Unit: 1024})
+	f.store(0, content)
+	f.wantContent(content)
+	rig.Want(t, "the number of layouts", f.Layouts(), 0)
+	rig.Want(t, "the number of warnings", len(f.warnings()), 1)
+	rig.WantText(t, f.warnings()[0], "stripe unit of 1024 bytes")
+}
+
+func TestALayoutCanKeepDataFromTheMetadataServer(t *testing.T) {
+	const noIOThroughMDS = 0x2
+	f := start(t, nfs4server.Layout{Stripes: 2, Unit: unit, Flags: noIOThroughMDS})
+	f.store(0, content[:mib])
+	f.DataServers[0].Crash()
+	stored := make(chan struct{})
+	go func() {
+		defer close(stored)
+		f.store(0, content[:mib])
+	}()
+	rig.Eventually(t, "the client has tried several layouts", func() bool { return len(f.Failures()) > 3 })
+	f.DataServers[0].Start(t)
+	<-stored
+	rig.Want(t, "the bytes through the metadata server", f.Proxied(), 0)
+}
