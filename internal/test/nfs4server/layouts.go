@@ -53,7 +53,7 @@ func (c *compound) clusterOp(op v4.NfsArgop4, o *export.Object) (result, error) 
 		}
 		return c.cluster.writeThrough(o, &op.Opwrite)
 	case *v4.NfsArgop4_OP_COMMIT:
-		return c.cluster.commitThrough(o), nil
+		return c.cluster.commitThrough(o)
 	case *v4.NfsArgop4_OP_COPY, *v4.NfsArgop4_OP_SEEK, *v4.NfsArgop4_OP_ALLOCATE, *v4.NfsArgop4_OP_DEALLOCATE:
 		return nil, failure(v4.NFS4ERR_NOTSUPP)
 	default:

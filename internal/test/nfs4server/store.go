@@ -83,8 +83,9 @@ func (s *store) write(name string, offset uint64, data []byte, stable bool) {
 	})
 }
 
-func (s *store) commit(name string) {
-	s.with(name, func(f *dataFile) { f.durable = f.current.clone() })
+func (s *store) commit(name string) (size uint64) {
+	s.with(name, func(f *dataFile) { f.durable, size = f.current.clone(), f.current.size })
+	return size
 }
 
 func (s *store) truncate(name string, size uint64) {

@@ -69,14 +69,18 @@ func (c *Cluster) writeThrough(o *export.Object, args *v4.Write4args) (*v4.Write
 	return &v4.Write4resok{Count: uint32(len(args.Data)), Committed: args.Stable, Writeverf: c.verifier()}, extend(o, args.Offset+uint64(len(args.Data)))
 }
 
-func (c *Cluster) commitThrough(o *export.Object) *v4.Commit4resok {
-	c.passOn(o.Attr.FileID)
-	if c.CommitThroughMDS {
+// commitThrough learns the size too where it commits for sparse data files, since Linux's client then sends no LAYOUTCOMMIT.
+func (c *Cluster) commitThrough(o *export.Object) (_ *v4.Commit4resok, err error) {
+	if c.passOn(o.Attr.FileID); c.CommitThroughMDS {
+		var size uint64
 		for _, d := range c.DataServers {
-			d.commit(dataFileName(o.Attr.FileID, d.index))
+			size = max(size, d.commit(dataFileName(o.Attr.FileID, d.index)))
+		}
+		if size > o.Attr.Size {
+			err = extend(o, size)
 		}
 	}
-	return &v4.Commit4resok{Writeverf: c.verifier()}
+	return &v4.Commit4resok{Writeverf: c.verifier()}, err
 }
 
 // verifier is the metadata server's. Where it does the committing, the data servers share it (RFC 8881 §13.7).
