@@ -95,18 +95,38 @@ func TestTheLayoutFitsAnyScreen(t *testing.T) {
 	}
 }
 
-func TestAnOrdinaryScreenShowsEverything(t *testing.T) {
+func wantOnScreen(t *testing.T, v *view, wanted ...string) {
+	t.Helper()
 	var words []string
-	for _, l := range steadyView(3).layout(80, 24) {
+	for _, l := range v.layout(80, 24) {
 		words = append(words, strings.Fields(l.String())...)
 	}
 	text := strings.Join(words, " ")
-	for _, want := range []string{
-		"server:/data on /mnt", "Read 20 MiB/s ██ peak 20 MiB/s ██ Write 0 B/s", "5.0 MiB unwritten", "prefetch 75%",
-		"192.0.2.1:20049 connected 3/64 rdma", "refused", "READ 20 1.5 ms 0 us 20 MiB 40 0",
-	} {
+	for _, want := range wanted {
 		if !strings.Contains(text, want) {
 			t.Errorf("%q is missing from %q", want, text)
 		}
 	}
+}
+
+func TestAnOrdinaryScreenShowsEverything(t *testing.T) {
+	wantOnScreen(t, steadyView(3), "server:/data on /mnt", "Read 20 MiB/s ██ peak 20 MiB/s ██ Write 0 B/s", "5.0 MiB unwritten", "prefetch 75%",
+		"192.0.2.1:20049 connected 3/64 rdma", "refused", "READ 20 1.5 ms 0 us 20 MiB 40 0")
+}
+
+func TestDataServersAreShownFromTheirFirstUse(t *testing.T) {
+	v := &view{}
+	for n := range int64(2) {
+		r := reportAfter(n)
+		r.DataServers = []stats.DataServer{
+			{Addresses: "tcp 192.0.2.2:2049, tcp 192.0.2.3:2049", State: "connected", DataCounters: &stats.DataCounters{}},
+			{Addresses: "rdma 192.0.2.4:20049", State: "unreachable", LastError: "refused", DataCounters: &stats.DataCounters{}},
+		}
+		r.DataServers[0].BytesRead.Store((5 + 20*n) * mebibyte)
+		r.DataServers[1].BytesWritten.Store(30 * mebibyte)
+		r.DataServers[1].Errors.Store(2)
+		r.DataServers = r.DataServers[:n+1]
+		v.add(sample{report: r, at: time.Unix(n, 0)})
+	}
+	wantOnScreen(t, v, "tcp 192.0.2.2:2049 connected 20 MiB 0 B 0", "rdma 192.0.2.4:20049 unreachable 0 B 30 MiB 2")
 }
