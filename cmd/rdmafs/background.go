@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"rdmafs/internal/sys/process"
 )
 
 // A daemon is this program run again with the same arguments and daemonMark in its
@@ -52,9 +53,8 @@ func startDaemon(ctx context.Context, files ...*os.File) error {
 // withholdDescriptors keeps the caller's pipes and locks from the daemon, which would hold them
 // for as long as the mount lasts. close_range(2) can do this only from Linux 5.11.
 func withholdDescriptors() {
-	open, _ := os.ReadDir("/proc/self/fd")
-	for _, entry := range open {
-		if fd, _ := strconv.Atoi(entry.Name()); fd > unix.Stderr {
+	for _, fd := range process.Descriptors() {
+		if fd > unix.Stderr {
 			unix.CloseOnExec(fd)
 		}
 	}

@@ -16,12 +16,12 @@ import (
 	"errors"
 	"io"
 	"os"
-	"strconv"
 	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"rdmafs/internal/sys/process"
 	"rdmafs/internal/sys/signals"
 )
 
@@ -103,9 +103,7 @@ func letGo() {
 }
 
 func closeInherited() {
-	open, _ := os.ReadDir("/proc/self/fd")
-	for _, entry := range open {
-		fd, _ := strconv.Atoi(entry.Name())
+	for _, fd := range process.Descriptors() {
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && fd > unix.Stderr && flags&unix.FD_CLOEXEC == 0 {
 			_ = unix.Close(fd)
 		}

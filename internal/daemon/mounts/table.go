@@ -14,6 +14,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"rdmafs/internal/sys/process"
 )
 
 const (
@@ -46,7 +48,7 @@ func Canonical(dir string) (string, error) {
 		return "", err
 	}
 	defer unix.Close(fd)
-	return os.Readlink(fmt.Sprint("/proc/self/fd/", fd))
+	return os.Readlink(process.DescriptorPath(fd))
 }
 
 // openPath follows links without sending the last component's filesystem a request.

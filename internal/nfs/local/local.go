@@ -9,13 +9,13 @@ import (
 	"context"
 	"encoding/binary"
 	"math"
-	"strconv"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/sys/process"
 )
 
 // Ops acts as the process does, whatever identity it is given.
@@ -88,9 +88,6 @@ func with(handle nfs.Handle, flags int, work func(fd int) error) error {
 // searching also makes the kernel mount what is automounted there.
 const searching = unix.O_PATH | unix.O_DIRECTORY
 
-// byDescriptor is a path to exactly what fd is, even a symbolic link, for the calls that take no descriptor of O_PATH.
-func byDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
 // GetAttr implements nfs.Ops.
 func (*Ops) GetAttr(_ context.Context, _ *nfs.Identity, object nfs.Handle) (nfs.Attr, error) {
 	fd, stat, err := open(object, unix.O_PATH)
@@ -114,10 +111,10 @@ func setAttr(fd int, change nfs.SetAttr) (err error) {
 		err = unix.Fchownat(fd, "", uid, gid, unix.AT_EMPTY_PATH)
 	}
 	if err == nil && change.Mode != nil {
-		err = unix.Chmod(byDescriptor(fd), uint32(*change.Mode))
+		err = unix.Chmod(process.DescriptorPath(fd), uint32(*change.Mode))
 	}
 	if err == nil && (change.Atime != nil || change.Mtime != nil) {
-		err = unix.UtimesNanoAt(unix.AT_FDCWD, byDescriptor(fd), change.Times(), 0)
+		err = unix.UtimesNanoAt(unix.AT_FDCWD, process.DescriptorPath(fd), change.Times(), 0)
 	}
 	return err
 }
@@ -126,7 +123,7 @@ func setAttr(fd int, change nfs.SetAttr) (err error) {
 func (*Ops) Access(_ context.Context, _ *nfs.Identity, object nfs.Handle) (rights nfs.Access, _ nfs.Update, err error) {
 	err = with(object, unix.O_PATH, func(fd int) error {
 		for mask, right := range map[uint32]nfs.Access{unix.R_OK: nfs.AccessRead, unix.W_OK: nfs.AccessModify | nfs.AccessExtend} {
-			if unix.Access(byDescriptor(fd), mask) == nil {
+			if unix.Access(process.DescriptorPath(fd), mask) == nil {
 				rights |= right
 			}
 		}
@@ -149,12 +146,12 @@ func (*Ops) ReadLink(_ context.Context, _ *nfs.Identity, link nfs.Handle) (targe
 // value runs a call of the getxattr family, which first tells the size.
 func value(object nfs.Handle, get func(path string, room []byte) (int, error)) (data []byte, err error) {
 	err = with(object, unix.O_PATH, func(fd int) error {
-		n, err := get(byDescriptor(fd), nil)
+		n, err := get(process.DescriptorPath(fd), nil)
 		if err != nil || n == 0 {
 			return err
 		}
 		data = make([]byte, n)
-		n, err = get(byDescriptor(fd), data)
+		n, err = get(process.DescriptorPath(fd), data)
 		data = data[:max(n, 0)]
 		return err
 	})
@@ -174,5 +171,5 @@ func (*Ops) ListXattrs(_ context.Context, _ *nfs.Identity, object nfs.Handle) ([
 
 // SetXattr creates or replaces, whatever the mode.
 func (*Ops) SetXattr(_ context.Context, _ *nfs.Identity, object nfs.Handle, name string, value []byte, _ nfs.XattrMode) (nfs.Update, error) {
-	return nfs.Update{}, with(object, unix.O_PATH, func(fd int) error { return unix.Setxattr(byDescriptor(fd), name, value, 0) })
+	return nfs.Update{}, with(object, unix.O_PATH, func(fd int) error { return unix.Setxattr(process.DescriptorPath(fd), name, value, 0) })
 }

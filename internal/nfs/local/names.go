@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/sys/process"
 )
 
 const listingBuffer = 32 << 10
@@ -56,7 +57,7 @@ func (*Ops) Make(_ context.Context, _ *nfs.Identity, name nfs.Name, object nfs.N
 func (*Ops) Link(_ context.Context, _ *nfs.Identity, object nfs.Handle, name nfs.Name) (nfs.Update, error) {
 	return nfs.Update{}, with(object, unix.O_PATH, func(fd int) error {
 		return with(name.Dir, searching, func(dir int) error {
-			return unix.Linkat(unix.AT_FDCWD, byDescriptor(fd), dir, name.Name, unix.AT_SYMLINK_FOLLOW)
+			return unix.Linkat(unix.AT_FDCWD, process.DescriptorPath(fd), dir, name.Name, unix.AT_SYMLINK_FOLLOW)
 		})
 	})
 }

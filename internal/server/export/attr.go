@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/sys/process"
 )
 
 const setID nfs.Mode = unix.S_ISUID | unix.S_ISGID
@@ -63,7 +64,7 @@ func (o *Object) setTimes(change nfs.SetAttr) error {
 	if change.Atime == nil && change.Mtime == nil {
 		return nil
 	}
-	return unix.UtimesNanoAt(unix.AT_FDCWD, procPath(o.fd), change.Times(), 0)
+	return unix.UtimesNanoAt(unix.AT_FDCWD, process.DescriptorPath(o.fd), change.Times(), 0)
 }
 
 func (o *Object) truncate(size uint64) error {
@@ -78,7 +79,7 @@ func (o *Object) truncate(size uint64) error {
 func (o *Object) chmod(mode nfs.Mode) error {
 	o.export.modes.RLock()
 	defer o.export.modes.RUnlock()
-	return unix.Chmod(procPath(o.fd), uint32(mode))
+	return unix.Chmod(process.DescriptorPath(o.fd), uint32(mode))
 }
 
 // Access returns those of the wanted rights that the server's user has.
@@ -89,7 +90,7 @@ func (o *Object) Access(wanted nfs.Access) nfs.Access {
 	}
 	o.export.modes.RLock()
 	defer o.export.modes.RUnlock()
-	path := procPath(o.fd)
+	path := process.DescriptorPath(o.fd)
 	allowed := func(rights nfs.Access, mode uint32) nfs.Access {
 		if wanted&rights == 0 || unix.Faccessat(unix.AT_FDCWD, path, mode, unix.AT_EACCESS) != nil {
 			return 0

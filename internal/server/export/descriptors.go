@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/sys/process"
 )
 
 const (
@@ -164,7 +165,7 @@ func (o *Object) descriptor(writing bool) (*descriptor, error) {
 
 // reopen does not wait for another program to give up a lease on the file, but fails with EAGAIN.
 func (o *Object) reopen(flags int) (int, error) {
-	return unix.Open(procPath(o.fd), flags|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	return unix.Open(process.DescriptorPath(o.fd), flags|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 }
 
 // openAsOwner lets the owner past the mode bits (RFC 1813 §4.4): the server cannot know that a client
@@ -177,11 +178,11 @@ func (o *Object) openAsOwner(flags int) (int, error) {
 		return -1, err
 	}
 	mode := stat.Mode & nfs.ModeMask
-	if unix.Chmod(procPath(o.fd), mode|unix.S_IRUSR|unix.S_IWUSR) != nil {
+	if unix.Chmod(process.DescriptorPath(o.fd), mode|unix.S_IRUSR|unix.S_IWUSR) != nil {
 		return -1, unix.EACCES
 	}
 	fd, err := o.reopen(flags)
-	if restoreErr := unix.Chmod(procPath(o.fd), mode); restoreErr != nil && err == nil {
+	if restoreErr := unix.Chmod(process.DescriptorPath(o.fd), mode); restoreErr != nil && err == nil {
 		closeFD(fd)
 		return -1, restoreErr
 	}

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/sys/process"
 )
 
 // stripes is the number of locks that the inodes share.
@@ -75,7 +76,7 @@ func Open(dir string, readOnly bool, log *logrus.Logger) (*Export, error) {
 
 func (e *Export) identifyTop() error {
 	var stat unix.Stat_t
-	if err := unix.Stat(procPath(e.top), &stat); err != nil {
+	if err := unix.Stat(process.DescriptorPath(e.top), &stat); err != nil {
 		return fmt.Errorf("%w; it needs /proc to be mounted", err)
 	}
 	e.topDevice = stat.Dev

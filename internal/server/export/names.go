@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/sys/process"
 )
 
 // checkName is all that stands between a client's name and a system call. dots is the error for "." and "..".
@@ -68,7 +69,7 @@ func (o *Object) Link(file *Object, name string) (WCC, error) {
 
 func (o *Object) link(file *Object, name string) error {
 	// What is followed is the link in /proc, and never file itself.
-	return unix.Linkat(unix.AT_FDCWD, procPath(file.fd), o.fd, name, unix.AT_SYMLINK_FOLLOW)
+	return unix.Linkat(unix.AT_FDCWD, process.DescriptorPath(file.fd), o.fd, name, unix.AT_SYMLINK_FOLLOW)
 }
 
 // Remove removes a name from the directory o.

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/fnv"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -61,9 +60,6 @@ type WCC struct{ Before, After *nfs.Attr }
 func (o *Object) Close() { closeFD(o.fd) }
 
 func (o *Object) entry() nfs.Entry { return nfs.Entry{Handle: o.id.handle(), Attr: o.Attr} }
-
-// procPath reaches exactly the file that fd is open on, for the system calls that refuse O_PATH.
-func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 const pinFlags = unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC
 
