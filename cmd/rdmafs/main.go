@@ -30,6 +30,8 @@ type command struct {
 	name, operands, summary string
 	// trailer is the synopsis of the words that must follow "--", and may be empty.
 	trailer string
+	// optionalWith names a boolean flag with which no operand is needed, and may be empty.
+	optionalWith string
 	// alias is another name that works, and may be empty.
 	alias  string
 	define func(*pflag.FlagSet) runner
@@ -159,6 +161,9 @@ func (c command) fits(flags *pflag.FlagSet) bool {
 	given, most := flags.NArg(), len(strings.Fields(c.operands))
 	if c.trailer != "" {
 		return flags.ArgsLenAtDash() == most && given > most
+	}
+	if optional, _ := flags.GetBool(c.optionalWith); optional && given == 0 {
+		return true
 	}
 	if strings.Contains(c.operands, "...") {
 		return given >= most

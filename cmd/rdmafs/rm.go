@@ -7,7 +7,8 @@ import (
 )
 
 var rmCommand = command{
-	name: "rm", operands: "PATH...", summary: "Remove files and trees, in parallel and without a mount.", details: writePathHelp,
+	name: "rm", operands: "PATH...", optionalWith: "force",
+	summary: "Remove files and trees, in parallel and without a mount.", details: writePathHelp,
 	define: func(flags *pflag.FlagSet) runner {
 		var remover tree.Remover
 		flags.BoolVarP(&remover.Recursive, "recursive", "r", false, "remove directories and what they hold")

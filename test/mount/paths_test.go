@@ -20,6 +20,15 @@ func TestPathCommands(t *testing.T) {
 	})
 }
 
+func TestRmNeedsNoOperandOnlyWithForce(t *testing.T) {
+	for _, flags := range []string{"-f", "-rf", "--force"} {
+		rig.Want(t, "the result of rm "+flags, rig.Run(t, "rm", flags), rig.Result{})
+	}
+	for _, flags := range []string{"--", "-r", "--force=false"} {
+		rig.Run(t, "rm", flags).FailInOneLine(t, 1, "usage: rdmafs rm PATH...")
+	}
+}
+
 // stuckCopy starts a copy of two files, and returns when the large one is partly on the server and can go no further.
 func stuckCopy(t *testing.T, server *rig.Server) (cp *exec.Cmd, proxy *rig.Proxy, again []string, large []byte) {
 	local, large := t.TempDir(), rig.Noise(1, 40<<20)
