@@ -140,7 +140,7 @@ func (c command) run(ctx context.Context, log *logrus.Logger, args []string) err
 	if errors.Is(err, pflag.ErrHelp) {
 		fmt.Printf("Usage: rdmafs %s %s\n\n%s\n", c.name, c.describe().Synopsis(), c.summary)
 		if flags.HasFlags() {
-			fmt.Printf("\nFlags:\n%s", flags.FlagUsagesWrapped(80))
+			fmt.Printf("\nFlags:\n%s", flagHelp(flags))
 		}
 		if c.details != nil {
 			c.details(os.Stdout)
@@ -154,6 +154,18 @@ func (c command) run(ctx context.Context, log *logrus.Logger, args []string) err
 		return usagef("usage: rdmafs %s: see `rdmafs %s --help`", c.describe().Usage(), c.name)
 	}
 	return work(ctx, log, flags.Args())
+}
+
+// plainValue hides a value's IsBoolFlag method, for which pflag would print "[=true|false]" after the flag.
+type plainValue struct{ pflag.Value }
+
+func flagHelp(flags *pflag.FlagSet) string {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Value.Type() == "bool" {
+			flag.Value = plainValue{flag.Value}
+		}
+	})
+	return flags.FlagUsagesWrapped(80)
 }
 
 // fits reports whether the operands are as many as the synopsis has.

@@ -63,6 +63,13 @@ func TestFailuresSayWhatToDo(t *testing.T) {
 	})
 }
 
+func TestHelpShowsNoValueAfterABooleanFlag(t *testing.T) {
+	rig.WantText(t, rig.Run(t, "rm", "-f", "--help").Succeed(t),
+		"\n  -r, --recursive         remove directories and what they hold\n",
+		"\n  -f, --force             pass over what does not exist\n",
+		"\n  -o, --options OPTIONS   ")
+}
+
 func TestTransportChoice(t *testing.T) {
 	server := rig.Serve(t)
 	rig.WantText(t, server.Mount(t).Said, "over rdma (iwarp")
