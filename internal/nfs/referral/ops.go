@@ -151,11 +151,10 @@ func (o *Ops) Make(ctx context.Context, who *nfs.Identity, name nfs.Name, object
 
 // Remove implements nfs.Ops.
 func (o *Ops) Remove(ctx context.Context, who *nfs.Identity, name nfs.Name, isDirectory bool) (nfs.Update, error) {
-	ops, j, err := o.route(ctx, &name.Dir)
+	ops, j, name, err := o.routeName(ctx, name)
 	if err != nil {
 		return nfs.Update{}, err
 	}
-	name.Was = j.inward(name.Was)
 	return j.update(ops.Remove(ctx, who, name, isDirectory))
 }
 
