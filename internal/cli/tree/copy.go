@@ -12,6 +12,7 @@ import (
 
 	"rdmafs/internal/engine"
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/referral"
 )
 
 // The data of the files in progress is bounded by copyMemory. A large one holds largeFileMemory: what it reads ahead, and what awaits a commit.
@@ -167,6 +168,9 @@ func (j job) visit(ctx context.Context, n *engine.Node, t target) {
 func (j job) copy(ctx context.Context, n *engine.Node, t target) (err error) {
 	if n.Refusal != 0 {
 		return n.Refusal
+	}
+	if err := referral.Enter(ctx, j.from.Ops, &n.Entry); err != nil {
+		return err
 	}
 	if !t.known {
 		if t.old, _, err = j.to.Ops.Lookup(ctx, nil, t.Name); errors.Is(err, syscall.ENOENT) {

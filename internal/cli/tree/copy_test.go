@@ -1,0 +1,82 @@
+package tree
+
+import (
+	"context"
+	"strings"
+	"syscall"
+	"testing"
+
+	"rdmafs/internal/engine"
+	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/local"
+	"rdmafs/internal/nfs/referral"
+	"rdmafs/internal/test/rig"
+)
+
+// export is a local directory in which each name "to-X" is a referral to X.
+type export struct {
+	nfs.Ops
+	top nfs.Entry
+}
+
+func (e export) Root() nfs.Entry { return e.top }
+
+func (export) Close(context.Context) error { return nil }
+
+func (e export) Lookup(ctx context.Context, who *nfs.Identity, name nfs.Name) (nfs.Entry, nfs.Update, error) {
+	if path, referred := strings.CutPrefix(name.Name, "to-"); referred {
+		return nfs.Entry{}, nfs.Update{}, &nfs.Referral{Locations: []nfs.Location{{Path: path}}}
+	}
+	return e.Ops.Lookup(ctx, who, name)
+}
+
+// copyReferred copies a path in dir/near, whose referrals lead to its siblings, to dir/copy.
+func copyReferred(t *testing.T, c *Copier, dir, path string) {
+	ops, err := local.New()
+	rig.Must(t, err)
+	here := &Site{Root: engine.Root{Ops: ops, Handle: ops.Root().Handle, Absolute: true}}
+	dial := func(ctx context.Context, locations []nfs.Location) (nfs.Ops, string, error) {
+		top, err := here.Find(ctx, dir+"/"+locations[0].Path, engine.FollowLink)
+		if err != nil {
+			return nil, "", syscall.EHOSTDOWN
+		}
+		return export{ops, top.Entry}, "", nil
+	}
+	near, _, err := dial(t.Context(), []nfs.Location{{Path: "near"}})
+	rig.Must(t, err)
+	joined := referral.Wrap(near, dial)
+	defer joined.Close(t.Context())
+	there := &Site{Root: engine.Root{Ops: joined, Handle: joined.Root().Handle}, Remote: true}
+	rig.Must(t, c.Copy(t.Context(), []Location{{there, path, path}}, Location{here, dir + "/copy", "copy"}, false))
+}
+
+func TestTheCopyOfAReferralHasItsTargetsAttributes(t *testing.T) {
+	for name, c := range map[string]struct {
+		archive          bool
+		from, copy, show string
+	}{
+		"-a of its parent": {true, ".", "copy/to-far", "%a %u %g %Y"},
+		"-a of itself":     {true, "to-far", "copy", "%a %u %g %Y"},
+		"-r":               {false, ".", "copy/to-far", "%a"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			rig.Shell(t, dir, `mkdir -p near/to-far far; echo data >far/f; chmod 750 far; touch -d @1000000000 far
+				chown 12:34 far || true # Only root may.`)
+			complain := func(action, name string, err error) { t.Errorf("cannot %s %s: %v", action, name, err) }
+			copyReferred(t, &Copier{Recursive: true, Archive: c.archive, Complain: complain}, dir, c.from)
+			stat := "stat -c '" + c.show + "' "
+			rig.Want(t, "the copy's attributes", rig.Shell(t, dir, stat+c.copy), rig.Shell(t, dir, stat+"far"))
+			rig.WantFile(t, dir+"/"+c.copy+"/f", "data\n")
+		})
+	}
+}
+
+func TestADeadReferralIsComplainedOfAndTheRestIsCopied(t *testing.T) {
+	dir := t.TempDir()
+	rig.Shell(t, dir, "mkdir -p near/to-dead; echo data >near/f")
+	var failure error
+	copyReferred(t, &Copier{Recursive: true, Archive: true, Complain: func(_, _ string, err error) { failure = err }}, dir, ".")
+	rig.WantError(t, failure, syscall.EHOSTDOWN)
+	rig.Want(t, "what is copied", rig.Shell(t, dir, "ls -A copy"), "f\n")
+}
