@@ -37,12 +37,13 @@ type Source struct {
 	MaxRead int
 }
 
-// Open opens an entry for reading. One that a single call can read takes no call.
+// Open opens an entry for reading. A file that fits in one READ is not opened on the server.
 func Open(ctx context.Context, ops nfs.Ops, entry nfs.Entry) (s Source, err error) {
 	if err := CheckRegular(entry.Attr.Type); err != nil {
 		return s, err
 	}
 	// A server lets the owner read whatever the mode, and anyone who may execute, so its READ would not refuse.
+	// ACCESS is therefore asked if the owner may not read, or if some class may execute and not read.
 	if mode := entry.Attr.Mode; mode&unix.S_IRUSR == 0 || mode&0o111<<2&^mode != 0 {
 		rights, _, err := ops.Access(ctx, nil, entry.Handle)
 		if err != nil {

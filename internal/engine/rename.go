@@ -7,7 +7,7 @@ import (
 	"rdmafs/internal/nfs"
 )
 
-// Rename is rename(2). It finds the errors for which the server has no word of their own (RFC 8881 §18.26.3).
+// Rename is rename(2). It finds by itself the errors that the server would not tell apart (RFC 8881 §18.26.3).
 func Rename(ctx context.Context, ops nfs.Ops, from, to *Place) error {
 	movesDir := from.Attr.Type == nfs.Directory
 	switch {

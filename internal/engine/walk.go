@@ -11,8 +11,9 @@ import (
 )
 
 // A walk is the caller's own recursion: its visitor calls Each for the directories that it wants to enter, and so can do
-// something before and after their entries. Each visit gets a goroutine if one is free. A file's waits for one; a directory's
-// runs on its lister's instead, since those that hold the others may be waiting for it. Memory thus follows depth and not size.
+// something before and after their entries. Each visit gets a goroutine if one is free. If none is, the visit of a file waits.
+// That of a directory runs on the goroutine that listed it, since all the others may belong to directories that are waiting for it.
+// Memory thus follows depth and not size.
 
 const (
 	// FilesAtOnce and directoriesAtOnce bound the visits in progress.

@@ -38,7 +38,7 @@ type toFront struct {
 	Daemon int
 	// Started says that the command has its descriptors.
 	Started bool
-	// Stop is a signal to stop with, if the process Stopped, or 0 for none, still is.
+	// Stop is a signal for the front to stop itself with. If Stopped is not 0, it does so only while that process is still stopped.
 	Stop    syscall.Signal
 	Stopped int
 }

@@ -95,7 +95,8 @@ func (r *relay) pass(pids []int) {
 	}
 }
 
-// withGroup names a process for kill(2), along with the group that it has made, if any. Under env(1) that would be the job's.
+// withGroup names a process for kill(2), along with the group that it has made, if any.
+// Had the shell started the command itself, that group would be the one that the terminal signals.
 func withGroup(pid int) int {
 	if group, _ := syscall.Getpgid(pid); group == pid {
 		return -pid

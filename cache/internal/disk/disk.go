@@ -40,7 +40,7 @@ type Cache struct {
 	// overdue counts the reads that were given up and have yet to end.
 	overdue               atomic.Int32
 	readsRest, writesRest deadline
-	// nextCheck is when it is next seen to that the files still exist. gone says that they do not.
+	// nextCheck is when exists next looks at the data file. gone says that it has been removed.
 	nextCheck deadline
 	gone      atomic.Bool
 

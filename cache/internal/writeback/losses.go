@@ -21,7 +21,8 @@ const (
 	ToSync
 )
 
-// Opened returns the record of a file that is being opened. Its writes owe nothing, and its syncs what nobody has been told.
+// Opened returns the record of a file that is being opened. Its writes report no earlier loss,
+// and its syncs only one that no program has been told of.
 func (q *Queue) Opened() Told {
 	q.mu.Lock()
 	defer q.mu.Unlock()

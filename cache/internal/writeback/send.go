@@ -16,7 +16,7 @@ const (
 	maxSetbacks = 2
 )
 
-// maxWritesInFlight is one file's.
+// maxWritesInFlight bounds the WRITEs of one file.
 var maxWritesInFlight = max(32, 4*runtime.NumCPU())
 
 func (q *Queue) countWrittenLocked(e *extent, sign int) {

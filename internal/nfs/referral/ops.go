@@ -25,7 +25,7 @@ func (o *Ops) Lookup(ctx context.Context, who *nfs.Identity, name nfs.Name) (nfs
 	}
 	briefly, cancel := context.WithTimeout(ctx, refreshLimit)
 	defer cancel()
-	_, _ = o.GetAttr(briefly, who, nfs.Handle(j.prefix)) // What is known will do.
+	_, _ = o.GetAttr(briefly, who, nfs.Handle(j.prefix)) // It refreshes j.top. If it fails, the last attributes are returned.
 	return nfs.Entry{Handle: nfs.Handle(j.prefix), Attr: *j.top.Load()}, dir, nil
 }
 
