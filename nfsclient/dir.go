@@ -68,7 +68,8 @@ func (d *Dir) CopyFile(ctx context.Context, oldName, newName string) error {
 			if err != nil {
 				return err
 			}
-			if to.Exists() && to.Attr.FileID == from.Attr.FileID && to.Attr.FSID == from.Attr.FSID {
+			// A referral can lead back to the same file.
+			if to.Exists() && (to.Attr.FileID == from.Attr.FileID && to.Attr.FSID == from.Attr.FSID || to.Attr.LooksLike(&from.Attr)) {
 				return syscall.EINVAL
 			}
 			return d.copyFile(ctx, from.Entry, to)

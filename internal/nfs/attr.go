@@ -152,3 +152,8 @@ const (
 	MaxName = 1024
 	MaxPath = 4095
 )
+
+// LooksLike reports whether b may be the same file, seen by another way that numbers the filesystems differently.
+func (a *Attr) LooksLike(b *Attr) bool {
+	return a.FileID == b.FileID && a.Type == b.Type && a.Ctime == b.Ctime && a.Mtime == b.Mtime && a.Size == b.Size
+}

@@ -5,11 +5,13 @@ package interop
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 
 	"rdmafs/internal/test/rig"
+	"rdmafs/nfsclient"
 )
 
 func TestInteropPOSIXACLsAreThoseOfTheKernelsClient(t *testing.T) {
@@ -74,6 +76,15 @@ func TestInteropReferrals(t *testing.T) {
 	rig.WantText(t, rig.Run(t, "doctor", export.Source+"/there", "-o", export.Options).Succeed(t), "Referral")
 	rig.Run(t, "cp", "-a", export.Source+"/f", export.Source+"/there/d/copy", "-o", export.Options).Succeed(t)
 	rig.WantFile(t, m.Path("there/d/copy"), "near\n")
+	local := filepath.Join(t.TempDir(), "copy")
+	rig.Run(t, "cp", "-a", export.Source+"/there", local, "-o", export.Options).Succeed(t)
+	rig.Want(t, "the mode of the copy", rig.Shell(t, local, "stat -c %a ."), lab(t, "run", "stat -c %a /srv"+second))
+
+	client, err := nfsclient.Dial(t.Context(), export.Source, export.Options)
+	rig.Must(t, err)
+	defer client.Close(t.Context())
+	rig.WantError(t, client.CopyFile(t.Context(), "f", "self/f"), syscall.EINVAL)
+	rig.Want(t, "what the server has", lab(t, "run", "cat /srv"+first+"/f"), "near\n")
 	rig.Run(t, "rm", "-r", export.Source+"/there/d", "-o", export.Options).Succeed(t)
 }
 

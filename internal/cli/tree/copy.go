@@ -151,12 +151,9 @@ func (j job) check(ctx context.Context, n *engine.Node, place *engine.Place) err
 	return nil
 }
 
-// same sees through two ways to one file, such as a mount and its server. They number their filesystems differently.
+// same sees through two ways to one file, such as a mount and its server.
 func (j job) same(source, copied *nfs.Attr) bool {
-	if source.FileID != copied.FileID || source.Type != copied.Type {
-		return false
-	}
-	return j.from == j.to && source.FSID == copied.FSID || source.Ctime == copied.Ctime && source.Mtime == copied.Mtime && source.Size == copied.Size
+	return j.from == j.to && source.FSID == copied.FSID && source.FileID == copied.FileID && source.Type == copied.Type || source.LooksLike(copied)
 }
 
 func (j job) visit(ctx context.Context, n *engine.Node, t target) {
