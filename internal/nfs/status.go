@@ -84,7 +84,6 @@ const (
 	ErrConnNotBound      Status = 10055
 	ErrBackChannelBusy   Status = 10057
 	ErrNoMatchingLayout  Status = 10060
-	ErrUnknownLayoutType Status = 10062
 	ErrSeqMisordered     Status = 10063
 	ErrSequencePos       Status = 10064
 	ErrRequestTooBig     Status = 10065

@@ -129,7 +129,8 @@ func (f *File) get(ctx context.Context, mode nfs.OpenMode, offset uint64) {
 
 func (f *File) sendGet(ctx context.Context, mode nfs.OpenMode, offset uint64) (granted wire.Layout, _ error) {
 	n := f.inode
-	err := n.client.session.Run(ctx, func(gen *session.Generation) error {
+	// The server may be putting it off until a recalled layout is back, which needs the gate (RFC 8881 §12.5.5.2.1.2).
+	err := n.client.session.RunWithoutDelay(ctx, func(gen *session.Generation) error {
 		var id wire.LayoutID
 		n.with(func() {
 			if n.id.IsZero() {
@@ -192,7 +193,7 @@ func (c *Client) device(ctx context.Context, id wire.DeviceID) (*layout.Device, 
 	var body []byte
 	compound := wire.New(wire.OpGetDeviceInfo, nil)
 	compound.GetDeviceInfo(c.Type(), id, &body)
-	if err := c.session.Do(ctx, compound); err != nil {
+	if err := c.session.Try(ctx, compound); err != nil {
 		return nil, rpc.Named("GETDEVICEINFO", err)
 	}
 	device, err := layout.DecodeDevice(c.Type(), body)

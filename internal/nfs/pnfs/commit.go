@@ -32,7 +32,8 @@ type unstable struct {
 	to       destination
 	verifier nfs.Verifier
 	// file is how it was written, with the user's identity filled in.
-	file layout.DataFile
+	file     layout.DataFile
+	mirrored bool
 }
 
 func (n *inode) currentVerifier() nfs.Verifier {
@@ -44,6 +45,7 @@ func (n *inode) currentVerifier() nfs.Verifier {
 func (n *inode) noteUnstableLocked(u unstable) {
 	if earlier, found := n.uncommitted.unstable[u.to]; found && earlier.verifier != u.verifier {
 		n.verifier++
+		n.reportLossLocked(earlier, n.uncommitted)
 	}
 	if n.uncommitted.unstable == nil {
 		n.uncommitted.unstable = map[destination]unstable{}
@@ -51,14 +53,21 @@ func (n *inode) noteUnstableLocked(u unstable) {
 	n.uncommitted.unstable[u.to] = u
 }
 
+// reportLossLocked tells the metadata server that a mirror has fallen behind, in case nobody writes the data again (RFC 8435 §8.2.3).
+func (n *inode) reportLossLocked(u unstable, of writes) {
+	if u.mirrored {
+		n.failLocked(newFailure(u.to.server, u.file, wire.OpCommit, *of.direct, nfs.ErrIO))
+	}
+}
+
 func (n *inode) noteDirect(s *segment, written nfs.Range, parts []unstable) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	w := &n.uncommitted
+	w.direct, w.needsLayoutCommit = new(span(written, *cmp.Or(w.direct, &written))), w.needsLayoutCommit || !s.NoLayoutCommit
 	for _, u := range parts {
 		n.noteUnstableLocked(u)
 	}
-	w := &n.uncommitted
-	w.direct, w.needsLayoutCommit = new(span(written, *cmp.Or(w.direct, &written))), w.needsLayoutCommit || !s.NoLayoutCommit
 }
 
 // proxying reports whether the metadata server holds data that is not committed.
@@ -92,21 +101,22 @@ func (n *inode) commitInGate(ctx context.Context) (attr *nfs.Attr, err error) {
 		w, given = n.uncommitted, n.fate&revoked != 0
 		n.uncommitted, n.committing = writes{}, w
 	})
-	safe := !given || w.direct == nil
+	var safe bool
 	defer n.with(func() {
 		// A recall or a restart that came meanwhile has not waited for this.
 		if n.committing = (writes{}); !safe || w.direct != nil && n.fate&revoked != 0 {
 			n.verifier++
 		}
 	})
-	if !safe {
-		return nil, nil
+	if (!given || w.direct == nil) && n.commitAtDataServers(ctx, w) {
+		attr, safe, err = n.commitAtMetadataServer(ctx, w)
+		return attr, err
 	}
-	if safe = n.commitAtDataServers(ctx, w); !safe {
-		return nil, ctx.Err()
+	// All of it will be written again, and what the metadata server still holds must not land on top of that.
+	if u, found := w.unstable[proxied]; found {
+		_, _, err = n.commitAtMetadataServer(ctx, writes{unstable: map[destination]unstable{proxied: u}})
 	}
-	attr, safe, err = n.commitAtMetadataServer(ctx, w)
-	return attr, err
+	return nil, cmp.Or(err, ctx.Err())
 }
 
 // commitAtDataServers reports whether each has kept what it was given (RFC 8881 §13.7, RFC 8435 §8.2.4).
@@ -119,13 +129,15 @@ func (n *inode) commitAtDataServers(ctx context.Context, w writes) (safe bool) {
 		}
 		calls.Go(func() {
 			var verifier nfs.Verifier
-			err := to.server.call(ctx, u.file, wire.StateID{}, func(file nfs.Data) (err error) {
+			err := n.call(ctx, to.server, u.file, wire.StateID{}, func(file nfs.Data) (err error) {
 				verifier, _, err = file.Commit(ctx)
 				return err
 			})
 			n.with(func() {
 				if safe = safe && err == nil && verifier == u.verifier; err != nil && ctx.Err() == nil {
 					n.failLocked(newFailure(to.server, u.file, wire.OpCommit, *w.direct, err))
+				} else if err == nil && verifier != u.verifier {
+					n.reportLossLocked(u, w)
 				}
 			})
 		})
@@ -150,6 +162,9 @@ func (n *inode) commitAtMetadataServer(ctx context.Context, w writes) (_ *nfs.At
 			compound.Optionally()
 			compound.GetAttr(wire.ObjectAttrs, c.owners, &attrs)
 			if err := c.session.Do(ctx, compound); err != nil {
+				if held, found := w.unstable[proxied]; found { // It may hold that data still.
+					n.with(func() { n.noteUnstableLocked(held) })
+				}
 				return nil, false, err
 			}
 		}

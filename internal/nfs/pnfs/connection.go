@@ -129,7 +129,7 @@ func (f *sessionFile) Read(ctx context.Context, offset uint64, into buf.Span) (n
 	var result nfs.ReadResult
 	compound := wire.On(wire.OpRead, f.Who, f.Handle)
 	compound.Read(f.id, offset, into.Slice(0, min(into.Len(), f.maxTransfer)), &result)
-	err := f.session.Do(ctx, compound)
+	err := f.session.Try(ctx, compound)
 	return result, err
 }
 
@@ -137,7 +137,7 @@ func (f *sessionFile) Write(ctx context.Context, offset uint64, data buf.Span, s
 	var result nfs.WriteResult
 	compound := wire.On(wire.OpWrite, f.Who, f.Handle)
 	compound.Write(f.id, offset, data.Slice(0, min(data.Len(), f.maxTransfer)), stable, &result)
-	err := f.session.Do(ctx, compound)
+	err := f.session.Try(ctx, compound)
 	return result, err
 }
 
@@ -145,6 +145,6 @@ func (f *sessionFile) Commit(ctx context.Context) (nfs.Verifier, nfs.Update, err
 	var verifier nfs.Verifier
 	compound := wire.On(wire.OpCommit, f.Who, f.Handle)
 	compound.Commit(&verifier)
-	err := f.session.Do(ctx, compound)
+	err := f.session.Try(ctx, compound)
 	return verifier, nfs.Update{}, err
 }

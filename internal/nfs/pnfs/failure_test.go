@@ -1,6 +1,8 @@
 package pnfs_test
 
 import (
+	"context"
+	"net/netip"
 	"testing"
 
 	v4 "github.com/buildbarn/go-xdr/pkg/protocols/nfsv4"
@@ -135,7 +137,7 @@ func TestAChangedDeviceIsAskedForAgain(t *testing.T) {
 }
 
 func TestAServerMayKeepItsLayouts(t *testing.T) {
-	for _, status := range []v4.Nfsstat4{v4.NFS4ERR_LAYOUTUNAVAILABLE, v4.NFS4ERR_LAYOUTTRYLATER, v4.NFS4ERR_RECALLCONFLICT, v4.NFS4ERR_BAD_STATEID} {
+	for _, status := range []v4.Nfsstat4{v4.NFS4ERR_LAYOUTUNAVAILABLE, v4.NFS4ERR_LAYOUTTRYLATER, v4.NFS4ERR_RECALLCONFLICT, v4.NFS4ERR_DELAY, v4.NFS4ERR_BAD_STATEID} {
 		f := start(t, striped)
 		f.Deny(status)
 		f.store(0, content)
@@ -167,4 +169,57 @@ func TestALayoutCanKeepDataFromTheMetadataServer(t *testing.T) {
 	f.DataServers[0].Start(t)
 	<-stored
 	rig.Want(t, "the bytes through the metadata server", f.Proxied(), 0)
+}
+
+// What it still held could land on top of what the data servers get next.
+func TestACommitThatFailsStillEmptiesTheMetadataServer(t *testing.T) {
+	for name, lose := range map[string]func(*fixture){
+		"a restart":         func(f *fixture) { f.DataServers[0].Crash(); f.DataServers[0].Start(f) },
+		"recall and change": func(f *fixture) { f.Recall(f, true); f.awaitReturn() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := start(t, nfs4server.Layout{Stripes: 2, Unit: unit, SegmentSize: mib})
+			verifier := f.write(0, content[:mib])
+			f.Deny(v4.NFS4ERR_LAYOUTTRYLATER)
+			f.write(mib, content[:unit])
+			rig.Want(t, "the files of which it holds data", f.Pending(), 1)
+			f.Deny(v4.NFS4_OK)
+			lose(f)
+			f.wantKept(verifier, false)
+			rig.Want(t, "the files of which it holds data", f.Pending(), 0)
+		})
+	}
+}
+
+func TestAMirrorThatLostDataIsReportedIfNobodyWritesItAgain(t *testing.T) {
+	for _, later := range []int{0, mib} {
+		f := start(t, mirrored)
+		f.write(0, content[:mib])
+		f.DataServers[1].Crash()
+		f.DataServers[1].Start(t)
+		f.write(mib, content[:later])
+		rig.Must(t, f.file.Close(t.Context()))
+		rig.Want(t, "the first failure", f.Failures()[0], v4.DeviceError4{DeDeviceid: [16]byte{1}, DeStatus: v4.NFS4ERR_IO, DeOpnum: v4.OP_COMMIT})
+	}
+}
+
+func TestTheRecallOfAnotherFilesystemIsPutOffUntilNothingIsHeld(t *testing.T) {
+	f := start(t, striped)
+	verifier := f.write(0, content[:mib])
+	f.RecallAnotherFilesystem(t, v4.NFS4ERR_DELAY)
+	f.wantKept(verifier, true)
+	f.store(0, content)
+	f.RecallAnotherFilesystem(t, v4.NFS4ERR_NOMATCHING_LAYOUT)
+	rig.Want(t, "the layouts and the bulk returns", f.Layouts()+f.BulkReturns(), 0)
+}
+
+func TestAServerWithBothRolesGivesEachItsOwnSession(t *testing.T) {
+	cluster := nfs4server.NewCluster(t, nfs4server.Layout{Files: true, Stripes: 1, Unit: unit, AlsoDataServer: true})
+	cluster.DataServers[0].Advertise(nfs4server.Address("tcp", netip.MustParseAddrPort("127.0.0.1:"+cluster.Port)))
+	f := connect(t, cluster, "")
+	rig.Must(t, f.file.(interface{ Survey(context.Context) error }).Survey(t.Context()))
+	f.EndOldestSession()
+	_, err := f.export.Ops.GetAttr(t.Context(), nil, f.handle)
+	rig.Must(t, err)
+	rig.Want(t, "the number of sessions", f.Sessions(), 2)
 }

@@ -139,7 +139,9 @@ func (f *File) Write(ctx context.Context, offset uint64, data buf.Span, stable b
 	}
 	verifier := n.currentVerifier()
 	if result, err = f.open.Write(ctx, offset, data, stable); err == nil && !result.Stable {
-		n.with(func() { n.noteUnstableLocked(unstable{proxied, result.Verifier, layout.DataFile{Who: f.open.Who()}}) })
+		n.with(func() {
+			n.noteUnstableLocked(unstable{to: proxied, verifier: result.Verifier, file: layout.DataFile{Who: f.open.Who()}})
+		})
 	}
 	result.Verifier = verifier
 	return result, err

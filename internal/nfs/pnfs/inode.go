@@ -119,6 +119,12 @@ func (n *inode) markForReturn(fate fate, recalled wire.LayoutID) bool {
 	return true
 }
 
+func (n *inode) isMarked() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.fate != 0
+}
+
 // failLocked has the layouts returned with a report (RFC 8435 §7).
 func (n *inode) failLocked(f *failure) {
 	n.fate |= returning

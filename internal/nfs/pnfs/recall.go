@@ -2,41 +2,67 @@ package pnfs
 
 import (
 	"context"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/v4/wire"
 )
 
-// returnsAtOnce bounds the files whose layouts are given back side by side.
-const returnsAtOnce = 16
+const (
+	// returnsAtOnce bounds the files whose layouts are given back side by side.
+	returnsAtOnce = 16
+	// recallRepeat is how soon a server should repeat a recall that was put off.
+	recallRepeat = 10 * time.Second
+)
 
 // Recall implements session.Layouts (RFC 8881 §12.5.5).
-func (c *Client) Recall(recall wire.LayoutRecall) bool {
+func (c *Client) Recall(recall wire.LayoutRecall) nfs.Status {
 	if c.Type() == 0 {
-		return false
+		return nfs.ErrNoMatchingLayout
 	}
 	fate := returning
 	if recall.Changed {
 		fate |= revoked
 	}
+	if recall.Scope == wire.OneFilesystem && recall.FSID != c.root.Attr.FSID {
+		return c.forgetAll(fate)
+	}
 	if recall.Scope != wire.OneFile {
 		c.recallMany(recall, fate|returnedInBulk)
-		return true
+		return nfs.OK
 	}
 	n := c.inodes.Get(recall.File)
 	if n == nil || !n.markForReturn(fate, recall.ID) {
-		return false
+		return nfs.ErrNoMatchingLayout
 	}
 	c.background(func() { _ = n.settle(c.life) })
-	return true
+	return nfs.OK
+}
+
+// forgetAll answers the recall of a filesystem that we have no handle to name by. It has the server
+// ask again until no layout is held (RFC 8881 §20.3.4), and takes none for long enough that it can.
+func (c *Client) forgetAll(fate fate) nfs.Status {
+	c.bulkRecalls.Add(1)
+	marked := c.markAll(fate)
+	if len(marked) == 0 {
+		c.bulkRecalls.Add(-1)
+		return nfs.ErrNoMatchingLayout
+	}
+	c.background(func() {
+		defer c.bulkRecalls.Add(-1)
+		settleAll(c.life, marked)
+		select {
+		case <-time.After(recallRepeat):
+		case <-c.life.Done():
+		}
+	})
+	return nfs.ErrDelay
 }
 
 // recallMany ends in a LAYOUTRETURN of the recall's own scope (RFC 8881 §12.5.5.2.1.5).
 func (c *Client) recallMany(recall wire.LayoutRecall, fate fate) {
-	if recall.FSID != c.root.Attr.FSID { // We have no handle to name that filesystem by.
-		recall.Scope = wire.AllFiles
-	}
 	c.bulkRecalls.Add(1)
 	c.forgetDevices()
 	marked := c.markAll(fate)

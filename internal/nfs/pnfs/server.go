@@ -1,6 +1,7 @@
 package pnfs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/pnfs/layout"
+	"rdmafs/internal/nfs/v4/session"
 	"rdmafs/internal/nfs/v4/wire"
 	"rdmafs/internal/stats"
 	"rdmafs/internal/sys/wait"
@@ -16,11 +18,12 @@ import (
 
 const (
 	maxServers = 1024
-	// patience is how long a server that has worked is waited for, under a layout that would keep data from the metadata server.
-	patience = 30 * time.Second
 	// suspicion is how long other mirrors are preferred to one that has refused a call.
 	suspicion = 5 * time.Second
 )
+
+// patience is how long a server is waited for that only asks for delays, or that has gone away under a layout that would keep data from the metadata server.
+var patience = 30 * time.Second
 
 // server is one data server. It is connected on demand, to one of its addresses at a time.
 type server struct {
@@ -42,6 +45,8 @@ type server struct {
 	backoff         nfs.Backoff
 	lastError       error
 	lastErrorAt     time.Time
+	// delayingSince is when it began to answer every call with a request to wait, or the zero value.
+	delayingSince time.Time
 }
 
 func (c *Client) serverFor(described *layout.Server) (*server, error) {
@@ -65,7 +70,7 @@ func (s *server) call(ctx context.Context, file layout.DataFile, id wire.StateID
 			break
 		}
 		err = work(conn.open(file, id))
-		if s.putBack(); err == nil || ctx.Err() != nil || !conn.lost.Load() {
+		if s.putBack(err); err == nil || ctx.Err() != nil || !conn.lost.Load() {
 			break
 		}
 	}
@@ -103,11 +108,21 @@ func (s *server) take(ctx context.Context) (*connection, error) {
 	return s.conn, nil
 }
 
-func (s *server) putBack() {
+func (s *server) putBack(result error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.users--
-	s.lastUsed = time.Now()
+	if s.lastUsed = time.Now(); session.Postponed(result) {
+		s.delayingSince = cmp.Or(s.delayingSince, s.lastUsed)
+	} else {
+		s.delayingSince = time.Time{}
+	}
+}
+
+func (s *server) hasStalled() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.delayingSince.IsZero() && time.Since(s.delayingSince) > patience
 }
 
 func (s *server) connect() {

@@ -9,6 +9,7 @@ import (
 	"rdmafs/internal/buf"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/pnfs/layout"
+	"rdmafs/internal/nfs/v4/session"
 	"rdmafs/internal/nfs/v4/wire"
 )
 
@@ -58,6 +59,20 @@ func newFailure(s *server, file layout.DataFile, op wire.Op, where nfs.Range, ca
 	return &failure{wire.DeviceError{Range: where, Device: file.Device, Status: status, Op: op}, s, cause}
 }
 
+// call waits while a data server asks it to, but gives way to a recall, which may be meant to move the file off that server.
+func (n *inode) call(ctx context.Context, s *server, file layout.DataFile, id wire.StateID, work func(nfs.Data) error) error {
+	var backoff nfs.Backoff
+	for {
+		err := s.call(ctx, file, id, work)
+		if !session.Postponed(err) || s.hasStalled() || n.isMarked() {
+			return err
+		}
+		if err := backoff.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
+
 // split returns as many of the first pieces as one transfer takes.
 func (t *transfer) split() (pieces []piece) {
 	for at := 0; at < t.data.Len() && len(pieces) < maxPieces && t.offset+uint64(at) <= t.segment.Last; {
@@ -74,7 +89,7 @@ func (t *transfer) start(last bool, op wire.Op, p *piece, file layout.DataFile, 
 	s := t.segment.servers[file.Server]
 	file.Who = cmp.Or(file.Who, t.file.open.Who())
 	call := func() {
-		err := s.call(t.ctx, file, t.id, func(data nfs.Data) error { return work(s, file, data) })
+		err := t.file.inode.call(t.ctx, s, file, t.id, func(data nfs.Data) error { return work(s, file, data) })
 		// A write that was given up may have reached only some of the mirrors.
 		if err != nil && (t.ctx.Err() == nil || op == wire.OpWrite) {
 			f := newFailure(s, file, op, p.within, err)
@@ -144,7 +159,7 @@ func (t *transfer) write(stable bool) (count int) {
 					s.counters.BytesWritten.Add(int64(result.Count))
 					if done += result.Count; !result.Stable {
 						t.mu.Lock()
-						kept = append(kept, unstable{t.destination(s, how), result.Verifier, how})
+						kept = append(kept, unstable{t.destination(s, how), result.Verifier, how, len(mirrors) > 1})
 						t.mu.Unlock()
 					}
 				}

@@ -66,7 +66,7 @@ func (c *client) callAndCheck(ctx context.Context, call *rpc.Call, decode decode
 		if diverted {
 			continue
 		}
-		if !errors.Is(err, nfs.ErrDelay) {
+		if !errors.Is(err, nfs.ErrDelay) || c.returnsDelays {
 			return err
 		}
 		if err := backoff.Wait(ctx); err != nil {

@@ -37,6 +37,8 @@ type client struct {
 	// plainListings is set by the option, or by the first refusal of READDIRPLUS.
 	plainListings atomic.Bool
 	defaults      defaultACLs
+	// returnsDelays leaves JUKEBOX to the caller.
+	returnsDelays bool
 }
 
 // New asks the server about the export whose handle is root.

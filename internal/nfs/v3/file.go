@@ -23,8 +23,9 @@ func (c *client) Open(_ context.Context, who *nfs.Identity, handle nfs.Handle, _
 }
 
 // DataFile returns a file on a pNFS data server, of which nothing else is asked (RFC 8435 §4.1).
+// Its calls fail with nfs.ErrDelay where those of other files wait.
 func DataFile(caller rpc.Caller, limits nfs.Limits, who *nfs.Identity, handle nfs.Handle) nfs.Data {
-	return &file{client: &client{caller: caller, limits: limits}, who: who, handle: handle}
+	return &file{client: &client{caller: caller, limits: limits, returnsDelays: true}, who: who, handle: handle}
 }
 
 // OpenSmall has its ACCESS and its READ on their way at once, so either may be answered first.

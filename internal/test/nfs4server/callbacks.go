@@ -144,7 +144,13 @@ func (c *Cluster) recall(changed bool, scope v4.Layoutrecall4) v4.NfsCbArgop4 {
 // RecallAll asks each client for all its layouts at once.
 func (c *Cluster) RecallAll(t testing.TB) {
 	t.Helper()
-	c.tellAll(t, c.recall(false, &v4.Layoutrecall4_LAYOUTRECALL4_ALL{}))
+	c.tellAll(t, c.recall(false, &v4.Layoutrecall4_LAYOUTRECALL4_ALL{}), v4.NFS4_OK)
+}
+
+// RecallAnotherFilesystem recalls the layouts of one that is not the export's, and wants this answer.
+func (c *Cluster) RecallAnotherFilesystem(t testing.TB, want v4.Nfsstat4) {
+	t.Helper()
+	c.tellAll(t, c.recall(false, &v4.Layoutrecall4_LAYOUTRECALL4_FSID{LorFsid: v4.Fsid4{Minor: math.MaxUint64}}), want)
 }
 
 // AnnounceChange tells each client that a data server has other addresses.
@@ -158,10 +164,10 @@ func (c *Cluster) AnnounceChange(t testing.TB, d *DataServer) {
 	put(&value, &change)
 	c.tellAll(t, &v4.NfsCbArgop4_OP_CB_NOTIFY_DEVICEID{OpcbnotifyDeviceid: v4.CbNotifyDeviceid4args{
 		CndaChanges: []v4.Notify4{{NotifyMask: bitmap{}.with(int(v4.NOTIFY_DEVICEID4_CHANGE)), NotifyVals: value.Bytes()}},
-	}})
+	}}, v4.NFS4_OK)
 }
 
-func (c *Cluster) tellAll(t testing.TB, op v4.NfsCbArgop4) {
+func (c *Cluster) tellAll(t testing.TB, op v4.NfsCbArgop4, want v4.Nfsstat4) {
 	t.Helper()
 	var channels []*backChannel
 	c.with(func() {
@@ -170,6 +176,6 @@ func (c *Cluster) tellAll(t testing.TB, op v4.NfsCbArgop4) {
 		}
 	})
 	for _, back := range channels {
-		rig.Want(t, "the status of the callback", back.call(t, op), v4.NFS4_OK)
+		rig.Want(t, "the status of the callback", back.call(t, op), want)
 	}
 }

@@ -1,7 +1,9 @@
 package nfs4server
 
 import (
+	"bytes"
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 
@@ -21,6 +23,8 @@ type Layout struct {
 	Flags uint32
 	// SegmentSize, if not 0, is the most that one LAYOUTGET covers.
 	SegmentSize uint64
+	// AlsoDataServer has the metadata server claim that role too, though it serves no data file.
+	AlsoDataServer bool
 }
 
 // Cluster is a pNFS metadata server and its data servers, in this process. Names and sizes are
@@ -94,6 +98,20 @@ func (c *Cluster) Restart() {
 	})
 }
 
+// EndOldestSession has the metadata server forget a session, and keep its client.
+func (c *Cluster) EndOldestSession() {
+	c.with(func() {
+		ids := slices.Collect(maps.Keys(c.server.sessions))
+		delete(c.server.sessions, slices.MinFunc(ids, func(a, b [16]byte) int { return bytes.Compare(a[:], b[:]) }))
+	})
+}
+
+// Sessions returns how many the metadata server has.
+func (c *Cluster) Sessions() (n int) {
+	c.with(func() { n = len(c.server.sessions) })
+	return n
+}
+
 // Layouts returns for how many files layouts are out.
 func (c *Cluster) Layouts() (n int) {
 	c.with(func() { n = len(c.server.layouts()) })
@@ -109,6 +127,12 @@ func (c *Cluster) Failures() (reported []v4.DeviceError4) {
 // Proxied returns how many bytes of file data have passed through the metadata server.
 func (c *Cluster) Proxied() (n int64) {
 	c.with(func() { n = c.proxied })
+	return n
+}
+
+// Pending returns of how many files the metadata server holds writes that it has yet to pass on.
+func (c *Cluster) Pending() (n int) {
+	c.with(func() { n = len(c.pending) })
 	return n
 }
 

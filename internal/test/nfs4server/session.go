@@ -148,11 +148,17 @@ func (s *server) exchangeID(owner v4.ClientOwner4) result {
 	}
 	if s.cluster != nil {
 		answer.EirFlags = v4.EXCHGID4_FLAG_USE_PNFS_MDS
+		if s.cluster.AlsoDataServer {
+			answer.EirFlags |= v4.EXCHGID4_FLAG_USE_PNFS_DS
+		}
 	} else if s.data != nil {
 		answer.EirFlags, answer.EirServerOwner.SoMajorId = v4.EXCHGID4_FLAG_USE_PNFS_DS, fmt.Append(nil, "data server ", s.data.index)
 	}
 	if found.created != nil {
 		answer.EirFlags |= v4.EXCHGID4_FLAG_CONFIRMED_R
+		if s.data != nil {
+			answer.EirSequenceid = 0 // The client must ignore it (RFC 8881 §18.35.3).
+		}
 	}
 	return answer
 }

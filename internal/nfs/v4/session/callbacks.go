@@ -70,9 +70,11 @@ func (t target) RecallSlot(highest uint32) {
 	}
 }
 
-func (t target) RecallLayout(recall wire.LayoutRecall) bool {
-	layouts := t.session.config.Layouts
-	return layouts != nil && layouts.Recall(recall)
+func (t target) RecallLayout(recall wire.LayoutRecall) nfs.Status {
+	if layouts := t.session.config.Layouts; layouts != nil {
+		return layouts.Recall(recall)
+	}
+	return nfs.ErrNoMatchingLayout
 }
 
 func (t target) RefreshLayouts() {

@@ -30,9 +30,7 @@ const (
 type client struct {
 	id    wire.ClientID
 	known bool
-	// sequence is for the next CREATE_SESSION, or 0 if the server is to be asked.
-	sequence uint32
-	epoch    int
+	epoch int
 	// firstInScope is the first epoch since the server's scope changed.
 	firstInScope int
 }
@@ -69,15 +67,12 @@ func (s *Session) establish(ctx context.Context, verifier nfs.Verifier) (forgott
 		s.config.Log.Warnf("the server's scope has changed from %q to %q, so no lock can be reclaimed", old.Server.Scope, exchanged.Server.Scope)
 		s.client.firstInScope = s.client.epoch + 1
 	}
-	// For a client that it knows, the server need not send a valid number (RFC 8881 §18.35.3).
-	if forgotten || s.client.sequence == 0 {
-		s.client.sequence = exchanged.Sequence
-	}
 	s.client.id, s.client.known = exchanged.Client, true
-	return forgotten, s.createSession(ctx)
+	key := s.recordKey(exchanged.Server)
+	return forgotten, s.createSession(ctx, key, s.records.next(key, &exchanged))
 }
 
-func (s *Session) createSession(ctx context.Context) error {
+func (s *Session) createSession(ctx context.Context, server wire.Server, sequence uint32) error {
 	fore := wire.Channel{
 		MaxRequest: nfs.MaxTransfer + Overhead, MaxReply: nfs.MaxTransfer + Overhead,
 		MaxCachedReply: maxCachedReply, MaxOps: wire.MaxOps, Slots: maxSlots,
@@ -92,13 +87,15 @@ func (s *Session) createSession(ctx context.Context) error {
 	back.MaxReply = back.MaxRequest
 
 	var created wire.Created
-	if err := s.callAlone(ctx, s.conn, wire.CreateSession(s.client.id, s.client.sequence, fore, back, s.metadata == nil, &created)); err != nil {
+	if err := s.callAlone(ctx, s.conn, wire.CreateSession(s.client.id, sequence, fore, back, s.metadata == nil, &created)); err != nil {
 		if _, refused := errors.AsType[nfs.Status](err); refused {
-			s.client.sequence = 0 // Servers differ on whether a refusal uses the number up.
+			s.records.forget(server) // Servers differ on whether a refusal uses the number up.
 		}
 		return rpc.Named("CREATE_SESSION", err)
 	}
-	s.client.sequence++
+	if !s.records.claim(server, record{s.client.id, sequence + 1, created.ID, s}) {
+		return s.createSession(ctx, server, sequence+1)
+	}
 	created.BackChannel = created.BackChannel && s.config.Callbacks != nil
 	s.channel.Store(newChannel(created))
 	if got := created.Fore; got.MaxOps < wire.MaxOps || min(got.MaxRequest, got.MaxReply) < 2*Overhead {

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -149,4 +150,22 @@ func (s *Session) Run(ctx context.Context, attempt func(*Generation) error) erro
 // Do runs a compound that depends on no state.
 func (s *Session) Do(ctx context.Context, c *wire.Compound) error {
 	return s.Run(ctx, func(gen *Generation) error { return gen.Call(ctx, c, nil) })
+}
+
+// RunWithoutDelay is Run for a caller that has another way to go: it returns the server's request to wait.
+func (s *Session) RunWithoutDelay(ctx context.Context, attempt func(*Generation) error) error {
+	var postponed error
+	err := s.Run(ctx, func(gen *Generation) error {
+		err := attempt(gen)
+		if Postponed(err) {
+			postponed, err = err, nil
+		}
+		return err
+	})
+	return cmp.Or(err, postponed)
+}
+
+// Try is to Do as RunWithoutDelay is to Run.
+func (s *Session) Try(ctx context.Context, c *wire.Compound) error {
+	return s.RunWithoutDelay(ctx, func(gen *Generation) error { return gen.Call(ctx, c, nil) })
 }

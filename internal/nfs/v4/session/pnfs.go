@@ -35,7 +35,7 @@ func (s *Session) TakesOwnFlavor(file nfs.Handle) bool {
 // and neither state nor callbacks of its own (RFC 8881 §13.1).
 func (s *Session) WithDataServer(ctx context.Context, conn Conn) (*Session, error) {
 	data := New(conn, Config{Minor: s.config.Minor, Owner: s.config.Owner, Soft: true, Log: s.config.Log})
-	data.metadata, data.verifier = s, s.verifier
+	data.metadata, data.verifier, data.records = s, s.verifier, s.records
 	data.lease.length.Store(s.lease.length.Load())
 	return data, data.Start(ctx, stateless{})
 }

@@ -58,7 +58,7 @@ type Holder interface {
 type Layouts interface {
 	// Expire says that the server has forgotten or revoked state, which may include layouts.
 	Expire()
-	Recall(recall wire.LayoutRecall) bool
+	Recall(recall wire.LayoutRecall) nfs.Status
 	Refresh()
 }
 
@@ -86,6 +86,8 @@ type Session struct {
 	holder Holder
 	// metadata is nil unless this is a session with one of its data servers.
 	metadata *Session
+	// records is shared with the data servers' sessions.
+	records *records
 	// home is the address that was mounted.
 	home netip.Addr
 	// verifier tells this life of the client from the owner's earlier ones.
@@ -122,7 +124,7 @@ type Session struct {
 // New returns a session that has yet to be started.
 func New(conn Conn, config Config) *Session {
 	s := &Session{
-		conn: conn, config: config, home: conn.Info().Remote.Addr(),
+		conn: conn, config: config, records: &records{}, home: conn.Info().Remote.Addr(),
 		verifier: nfs.Verifier(rand.Uint64()), wake: make(chan struct{}, 1), needs: needSession,
 	}
 	s.life, s.end = context.WithCancel(context.Background())

@@ -32,8 +32,7 @@ type CallbackTarget interface {
 	RecallAny(keep int)
 	// RecallSlot asks that no slot above target be used.
 	RecallSlot(target uint32)
-	// RecallLayout reports whether anything is to be returned.
-	RecallLayout(recall LayoutRecall) bool
+	RecallLayout(recall LayoutRecall) nfs.Status
 	// RefreshLayouts says that a device has changed, or that the server wants fewer layouts held.
 	RefreshLayouts()
 }
@@ -122,8 +121,8 @@ func serveRecall(d *xdr.Decoder, op Op, target CallbackTarget) nfs.Status {
 			target.RefreshLayouts()
 		}
 	case opLayoutRecall:
-		if recall := decodeLayoutRecall(d); d.Err() == nil && !target.RecallLayout(recall) {
-			return nfs.ErrNoMatchingLayout
+		if recall := decodeLayoutRecall(d); d.Err() == nil {
+			return target.RecallLayout(recall)
 		}
 	case opNotifyDevice:
 		for range d.Length(maxOpaque) {

@@ -29,9 +29,12 @@ func (r *recorder) RecallAny(keep int)       { r.asked += fmt.Sprintf("keep %d;"
 func (r *recorder) RecallSlot(target uint32) { r.asked += fmt.Sprintf("slot %d;", target) }
 func (r *recorder) RefreshLayouts()          { r.asked += "refresh;" }
 
-func (r *recorder) RecallLayout(recall LayoutRecall) bool {
+func (r *recorder) RecallLayout(recall LayoutRecall) nfs.Status {
 	r.asked += fmt.Sprintf("layout %d %v %s %d %d;", recall.Scope, recall.Changed, recall.File, recall.ID.Sequence, recall.FSID.Minor)
-	return recall.Scope != AllFiles
+	if recall.Scope == AllFiles {
+		return nfs.ErrNoMatchingLayout
+	}
+	return nfs.OK
 }
 
 func layoutRecall(scope v4.Layoutrecall4) v4.NfsCbArgop4 {
