@@ -76,9 +76,13 @@ func (d *DataServer) Start(t testing.TB) {
 		s.data, s.serial = d, uint64(d.index+1)<<48|d.crashes.Load()<<32
 		procedures = s.version4()
 	}
-	overTCP, overRDMA, err := listen(d.TCP, d.RDMA, service.New(procedures...))
-	rig.Must(t, err)
-	d.TCP, d.RDMA, d.listeners = overTCP.Addr(), overRDMA.Addr(), []io.Closer{overTCP, overRDMA}
+	rig.Relisten(t, func() error {
+		overTCP, overRDMA, err := listen(d.TCP, d.RDMA, service.New(procedures...))
+		if err == nil {
+			d.TCP, d.RDMA, d.listeners = overTCP.Addr(), overRDMA.Addr(), []io.Closer{overTCP, overRDMA}
+		}
+		return err
+	})
 }
 
 // Crash ends the connections, and loses what was not committed.

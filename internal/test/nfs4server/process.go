@@ -1,6 +1,7 @@
 package nfs4server
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/netip"
@@ -79,5 +80,8 @@ func listen(forTCP, forRDMA netip.AddrPort, handler rpc.Handler) (*tcp.Listener,
 	config := rpcrdma.Config{Provider: "iwarp"}
 	fastpath.OptionsOf(&config).Handler = handler
 	overRDMA, err := rpcrdma.Listen(forRDMA, config)
-	return overTCP, overRDMA, err
+	if err != nil {
+		return nil, nil, errors.Join(err, overTCP.Close())
+	}
+	return overTCP, overRDMA, nil
 }

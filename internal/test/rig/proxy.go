@@ -1,10 +1,12 @@
 package rig
 
 import (
+	"errors"
 	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 )
 
@@ -45,8 +47,11 @@ func NewProxyAt(t testing.TB, host, port, target string) *Proxy {
 // Up listens again after Down.
 func (p *Proxy) Up(t testing.TB) {
 	t.Helper()
-	listener, err := net.Listen("tcp", net.JoinHostPort(p.host, p.Port))
-	Must(t, err)
+	var listener net.Listener
+	Relisten(t, func() (err error) {
+		listener, err = net.Listen("tcp", net.JoinHostPort(p.host, p.Port))
+		return err
+	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.listener = listener
@@ -123,4 +128,15 @@ func (p *Proxy) relay(from, to net.Conn, toServer bool) {
 			return
 		}
 	}
+}
+
+// Relisten takes a port that was closed a moment ago. A child that another test has forked holds it until its exec.
+func Relisten(t testing.TB, listen func() error) {
+	t.Helper()
+	var err error
+	Eventually(t, "the port is free", func() bool {
+		err = listen()
+		return !errors.Is(err, syscall.EADDRINUSE)
+	})
+	Must(t, err)
 }
