@@ -7,8 +7,9 @@ all: bin/rdmafs
 
 bin/rdmafs: binary
 
+# A heap that begins at a random place can need a second arena before main runs, for which `ulimit -v` may leave no room.
 binary:
-	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -o $(BINARY) \
+	CGO_ENABLED=0 GOEXPERIMENT=norandomizedheapbase64 $(GO) build -trimpath -buildvcs=false -o $(BINARY) \
 		-ldflags '$(STRIP_FLAGS) -X "main.stamp=$(shell packaging/describe)"' ./cmd/rdmafs
 
 # These take PREFIX (/usr/local), DESTDIR and SBINDIR. Under sudo, Go may be out of reach: what was built is installed then.

@@ -3,6 +3,7 @@ package mount
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -14,7 +15,11 @@ import (
 
 func TestWritersWaitUnderALimitOnMemory(t *testing.T) {
 	shipped := filepath.Join(t.TempDir(), "rdmafs") // The race detector takes terabytes of addresses.
-	rig.Must(t, rig.Build(shipped, false))
+	if said, err := exec.Command("make", "-C", rig.Repository(), "binary", "BINARY="+shipped).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, said)
+	}
+	// Where the heap begins at a random place, about one start in 70 fails.
+	rig.Shell(t, "/", "ulimit -v 1000000; for i in $(seq 300); do "+shipped+" --version >/dev/null || exit; done")
 	for _, limit := range []string{"-v 1000000", "-d 250000"} {
 		server, m := rig.Serve(t), rig.NewMountPoint(t)
 		said := rig.Exec(t, "sh", "-c", "ulimit "+limit+`; exec "$@"`, "-", shipped, "mount", server.Source, m.Dir, "-o", server.Options)
