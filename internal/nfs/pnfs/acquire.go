@@ -14,8 +14,12 @@ import (
 	"rdmafs/internal/rpc"
 )
 
-// maxDevices bounds those that are remembered.
-const maxDevices = 1024
+const (
+	// maxDevices bounds those that are remembered.
+	maxDevices = 1024
+	// nearStart covers the first transfers of a stream.
+	nearStart = 32 << 20
+)
 
 var errNotOpen = errors.New("the server does not have the file open")
 
@@ -45,9 +49,7 @@ func (f *File) acquire(ctx context.Context, mode nfs.OpenMode, offset uint64, wo
 	if s, decided := n.use(mode, offset, worthwhile); decided {
 		return s, nil
 	}
-	if n.find(mode, offset) == nil {
-		f.get(ctx, mode, offset)
-	}
+	f.getCovering(ctx, mode, offset)
 	// What the metadata server has yet to pass on must not land on top of what a data server gets next (RFC 8435 §8.2.4).
 	if n.find(mode, offset) != nil && n.proxying() {
 		_, _ = n.commitInGate(ctx) // What fails here changes the verifier.
@@ -99,6 +101,20 @@ func (n *inode) findLocked(mode nfs.OpenMode, offset uint64) *segment {
 		}
 	}
 	return nil
+}
+
+// getCovering begins at the start of the file if offset is near it. The first transfers of a stream overtake each
+// other, and a layout that began at a later one would need a second LAYOUTGET, which can crash Ganesha 6.5.
+func (f *File) getCovering(ctx context.Context, mode nfs.OpenMode, offset uint64) {
+	n := f.inode
+	if offset < nearStart && n.find(mode, offset) == nil && n.find(mode, 0) == nil {
+		if f.get(ctx, mode, 0); n.find(mode, 0) == nil {
+			return
+		}
+	}
+	if n.find(mode, offset) == nil {
+		f.get(ctx, mode, offset)
+	}
 }
 
 // get asks for a layout, within the gate. If none comes of it, the file goes without for a while.

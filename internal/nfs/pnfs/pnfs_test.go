@@ -144,3 +144,11 @@ func TestOptionsKeepTheirPromises(t *testing.T) {
 		}
 	}
 }
+
+func TestOneLayoutServesTransfersThatOvertakeEachOther(t *testing.T) {
+	f := start(t, nfs4server.Layout{Stripes: 2, Unit: unit, FromOffset: true})
+	f.write(mib, content[mib:2*mib])
+	f.write(0, content[:mib])
+	rig.Want(t, "the number of LAYOUTGETs", f.calls("LAYOUTGET"), 1)
+	rig.Want(t, "the bytes through the metadata server", f.Proxied(), 0)
+}

@@ -23,6 +23,8 @@ type Layout struct {
 	Flags uint32
 	// SegmentSize, if not 0, is the most that one LAYOUTGET covers.
 	SegmentSize uint64
+	// FromOffset has a layout begin where it was asked for, and not at the start of the file.
+	FromOffset bool
 	// AlsoDataServer has the metadata server claim that role too, though it serves no data file.
 	AlsoDataServer bool
 }

@@ -85,6 +85,8 @@ func (c *compound) layoutGet(o *export.Object, args *v4.Layoutget4args) (result,
 	granted := v4.Layout4{LoLength: math.MaxUint64, LoIomode: args.LogaIomode, LoContent: v4.LayoutContent4{LocType: args.LogaLayoutType}}
 	if size := cluster.SegmentSize; size > 0 {
 		granted.LoOffset, granted.LoLength = args.LogaOffset/size*size, size
+	} else if cluster.FromOffset {
+		granted.LoOffset = args.LogaOffset
 	}
 	var body bytes.Buffer
 	if cluster.Files {
