@@ -87,7 +87,11 @@ func TestPNFSLosesNothingInCrashes(t *testing.T) {
 			for seed := range uint64(2) {
 				load.Go(func() { verifiedLoad(t, cluster, m, seed, &stop) })
 			}
-			for i := range *crashes {
+			// A crash may find nothing uncommitted, so they go on until one has.
+			for i := 0; i < *crashes || m.Stats(t).Cache.RewrittenBytes.Load() == 0; i++ {
+				if i == *crashes+100 {
+					t.Fatal("no crash lost any data that had to be written again")
+				}
 				d := cluster.DataServers[i%len(cluster.DataServers)]
 				served := d.Served.Load()
 				rig.Eventually(t, "the data server is in use", func() bool { return d.Served.Load() > served })
@@ -100,9 +104,6 @@ func TestPNFSLosesNothingInCrashes(t *testing.T) {
 				} else if i%11 == 0 {
 					cluster.Fence()
 				}
-			}
-			if rewritten := m.Stats(t).Cache.RewrittenBytes.Load(); rewritten == 0 {
-				t.Error("no crash lost any data that had to be written again")
 			}
 		})
 	}
