@@ -13,6 +13,7 @@ import (
 
 	"rdmafs/internal/daemon/mounts"
 	"rdmafs/internal/stats"
+	"rdmafs/internal/sys/process"
 	"rdmafs/internal/test/rig"
 )
 
@@ -101,10 +102,7 @@ func TestTerminationFlushesAndUnmounts(t *testing.T) {
 	copy(data, rig.Noise(2, 1<<20))
 	copy(view, data[:1<<20])
 	rig.Must(t, syscall.Kill(pid, syscall.SIGTERM))
-	rig.Eventually(t, "the daemon is gone", func() bool {
-		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-		return len(command) == 0
-	})
+	rig.Eventually(t, "the daemon is gone", func() bool { return !process.Running(pid) })
 	rig.Want(t, "whether it is mounted", m.Mounted(), false)
 	rig.WantFile(t, filepath.Join(server.Dir, "f"), data)
 }
@@ -118,7 +116,7 @@ func TestUnmount(t *testing.T) {
 	pid := m.Stats(t).PID
 	m.Unmount(t)
 	rig.WantFile(t, filepath.Join(server.Dir, "f"), data)
-	if command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); len(command) > 0 || m.Mounted() {
+	if process.Running(pid) || m.Mounted() {
 		t.Error("the mount or its daemon is still there")
 	}
 }

@@ -20,7 +20,7 @@ const jobPrologue = `cd "$1"; PATH=$(dirname "$0"):/usr/bin:/bin; mode=$2; mkdir
 	children() { grep -lx "PPid:.$1" /proc/[0-9]*/status 2>/dev/null | cut -d/ -f3; }
 	tree() { echo $1; for child in $(children $1); do tree $child; done; }
 	daemon() { for child in $(children $1); do ! grep -qx rdmafs /proc/$child/comm || echo $child; done; }
-	gone() { for pid; do ! grep -qs '^State:.[^Z]' /proc/$pid/status || return; done; }
+	` + defineGone + `
 	clean() { [[ -z $(ls -A mnt) ]] && ! grep -q " $PWD/mnt " /proc/self/mountinfo; }
 	# A command that begins with $hold says that it has started, and goes on when the file go exists.
 	export hold='echo $$ >>started; until [ -e go ]; do sleep 0.02; done'

@@ -6,6 +6,9 @@ import (
 	"rdmafs/internal/test/rig"
 )
 
+// defineGone tells whether processes have ended. The first thread of one can be a zombie while the others still hold /dev/fuse.
+const defineGone = `gone() { for pid; do ! grep -qsE '^State:.[^ZX]|^Threads:.([2-9]|1[0-9])' /proc/$pid/status || return; done; }`
+
 // sessionPrologue serves ./served, and defines what the scripts share. Each wait is for an event, and rig.Exec bounds them all.
 const sessionPrologue = `exec 2>&1; cd "$1"; mkdir served mnt; mkfifo line
 	export R=$0
@@ -19,7 +22,7 @@ const sessionPrologue = `exec 2>&1; cd "$1"; mkdir served mnt; mkfifo line
 	listed() { "$R" list | grep -F " $PWD/${1-}" || true; }
 	ids() { listed ${1-} | cut -d' ' -f1; }
 	pid() { "$R" stats --json "$1" | sed -n 's/^  "pid": \(.*\),/\1/p'; }
-	gone() { ! grep -qs . /proc/$1/cmdline; }
+	` + defineGone + `
 	unmounted() { ! grep -qF " $PWD/$1 " /proc/mounts; }
 	`
 

@@ -89,10 +89,12 @@ func status(pid, key string) string {
 	return strings.TrimSpace(line)
 }
 
-// Running reports whether a process exists and has not ended.
+// Running reports whether a process exists and has not ended. Its first thread
+// can be a zombie while the others still hold its files and their locks.
 func Running(pid int) bool {
 	state := status(strconv.Itoa(pid), "State")
-	return state != "" && state[0] != 'Z'
+	threads, _ := strconv.Atoi(status(strconv.Itoa(pid), "Threads"))
+	return threads > 1 || threads == 1 && !strings.HasPrefix(state, "Z")
 }
 
 // AwaitExit returns when a process has ended, or after timeout.
