@@ -3,6 +3,7 @@ package pnfs_test
 import (
 	"context"
 	"net/netip"
+	"strings"
 	"testing"
 
 	v4 "github.com/buildbarn/go-xdr/pkg/protocols/nfsv4"
@@ -213,11 +214,24 @@ func TestTheRecallOfAnotherFilesystemIsPutOffUntilNothingIsHeld(t *testing.T) {
 	rig.Want(t, "the layouts and the bulk returns", f.Layouts()+f.BulkReturns(), 0)
 }
 
-func TestAServerWithBothRolesGivesEachItsOwnSession(t *testing.T) {
-	cluster := nfs4server.NewCluster(t, nfs4server.Layout{Files: true, Stripes: 1, Unit: unit, AlsoDataServer: true})
+// inBothRoles has tried to connect to the metadata server as a data server.
+func inBothRoles(t *testing.T, oneSession bool) *fixture {
+	cluster := nfs4server.NewCluster(t, nfs4server.Layout{Files: true, Stripes: 1, Unit: unit, AlsoDataServer: true, OneSession: oneSession})
 	cluster.DataServers[0].Advertise(nfs4server.Address("tcp", netip.MustParseAddrPort("127.0.0.1:"+cluster.Port)))
 	f := connect(t, cluster, "")
 	rig.Must(t, f.file.(interface{ Survey(context.Context) error }).Survey(t.Context()))
+	return f
+}
+
+func TestAServerThatGivesBothRolesOneSessionIsGoneAround(t *testing.T) {
+	f := inBothRoles(t, true)
+	f.store(0, content)
+	f.wantContent(content)
+	rig.WantText(t, strings.Join(f.warnings(), "\n"), "a session that is already in use")
+}
+
+func TestAServerWithBothRolesGivesEachItsOwnSession(t *testing.T) {
+	f := inBothRoles(t, false)
 	f.EndOldestSession()
 	_, err := f.export.Ops.GetAttr(t.Context(), nil, f.handle)
 	rig.Must(t, err)

@@ -27,6 +27,8 @@ type Layout struct {
 	FromOffset bool
 	// AlsoDataServer has the metadata server claim that role too, though it serves no data file.
 	AlsoDataServer bool
+	// OneSession has it answer each CREATE_SESSION of a client as it did the first.
+	OneSession bool
 }
 
 // Cluster is a pNFS metadata server and its data servers, in this process. Names and sizes are

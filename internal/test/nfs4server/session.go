@@ -169,7 +169,7 @@ func (c *compound) createSession(args *v4.CreateSession4args) (result, error) {
 	switch {
 	case cl == nil:
 		return nil, failure(v4.NFS4ERR_STALE_CLIENTID)
-	case cl.created != nil && args.CsaSequence == cl.created.CsrSequence:
+	case cl.created != nil && (args.CsaSequence == cl.created.CsrSequence || s.cluster != nil && s.cluster.OneSession):
 		return cl.created, nil
 	case args.CsaSequence != cl.nextSequence():
 		return nil, failure(v4.NFS4ERR_SEQ_MISORDERED)

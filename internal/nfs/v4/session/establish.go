@@ -24,7 +24,12 @@ const (
 	// usualCallback bounds a callback where the transport does not. rdmaHeader precedes it over RDMA.
 	usualCallback = 4096
 	rdmaHeader    = 28
+
+	// maxReplays bounds how often a CREATE_SESSION may turn out to repeat another holder's.
+	maxReplays = 16
 )
+
+var errReplayed = errors.New("CREATE_SESSION: the server keeps answering with a session that is already in use")
 
 // client is the server's record of us.
 type client struct {
@@ -69,7 +74,13 @@ func (s *Session) establish(ctx context.Context, verifier nfs.Verifier) (forgott
 	}
 	s.client.id, s.client.known = exchanged.Client, true
 	key := s.recordKey(exchanged.Server)
-	return forgotten, s.createSession(ctx, key, s.records.next(key, &exchanged))
+	sequence := s.records.next(key, &exchanged)
+	for replays := range uint32(maxReplays) {
+		if err = s.createSession(ctx, key, sequence+replays); !errors.Is(err, errReplayed) {
+			break
+		}
+	}
+	return forgotten, err
 }
 
 func (s *Session) createSession(ctx context.Context, server wire.Server, sequence uint32) error {
@@ -94,7 +105,7 @@ func (s *Session) createSession(ctx context.Context, server wire.Server, sequenc
 		return rpc.Named("CREATE_SESSION", err)
 	}
 	if !s.records.claim(server, record{s.client.id, sequence + 1, created.ID, s}) {
-		return s.createSession(ctx, server, sequence+1)
+		return errReplayed
 	}
 	created.BackChannel = created.BackChannel && s.config.Callbacks != nil
 	s.channel.Store(newChannel(created))
