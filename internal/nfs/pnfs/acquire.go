@@ -49,7 +49,10 @@ func (f *File) acquire(ctx context.Context, mode nfs.OpenMode, offset uint64, wo
 	if s, decided := n.use(mode, offset, worthwhile); decided {
 		return s, nil
 	}
-	f.getCovering(ctx, mode, offset)
+	if err := f.getCovering(ctx, mode, offset); err != nil {
+		n.settleLater()
+		return nil, err
+	}
 	// What the metadata server has yet to pass on must not land on top of what a data server gets next (RFC 8435 §8.2.4).
 	if n.find(mode, offset) != nil && n.proxying() {
 		_, _ = n.commitInGate(ctx) // What fails here changes the verifier.
@@ -105,20 +108,21 @@ func (n *inode) findLocked(mode nfs.OpenMode, offset uint64) *segment {
 
 // getCovering begins at the start of the file if offset is near it. The first transfers of a stream overtake each
 // other, and a layout that began at a later one would need a second LAYOUTGET, which can crash Ganesha 6.5.
-func (f *File) getCovering(ctx context.Context, mode nfs.OpenMode, offset uint64) {
+func (f *File) getCovering(ctx context.Context, mode nfs.OpenMode, offset uint64) error {
 	n := f.inode
 	if offset < nearStart && n.find(mode, offset) == nil && n.find(mode, 0) == nil {
-		if f.get(ctx, mode, 0); n.find(mode, 0) == nil {
-			return
+		if err := f.get(ctx, mode, 0); err != nil || n.find(mode, 0) == nil {
+			return err
 		}
 	}
-	if n.find(mode, offset) == nil {
-		f.get(ctx, mode, offset)
+	if n.find(mode, offset) != nil {
+		return nil
 	}
+	return f.get(ctx, mode, offset)
 }
 
-// get asks for a layout, within the gate. If none comes of it, the file goes without for a while.
-func (f *File) get(ctx context.Context, mode nfs.OpenMode, offset uint64) {
+// get asks for a layout, within the gate. If none comes of it, the file goes without for a while. Its only errors are fatal's.
+func (f *File) get(ctx context.Context, mode nfs.OpenMode, offset uint64) error {
 	n, c := f.inode, f.inode.client
 	n.with(func() { n.getting = true })
 	granted, err := f.sendGet(ctx, mode, offset)
@@ -131,8 +135,8 @@ func (f *File) get(ctx context.Context, mode nfs.OpenMode, offset uint64) {
 	} else if status == nfs.ErrBadStateID || status == nfs.ErrOldStateID || status.IsRevocation() {
 		n.markForReturn(returning|revoked, wire.LayoutID{})
 	}
-	if ctx.Err() != nil || err == nil && n.find(mode, offset) != nil {
-		return
+	if ended := fatal(ctx, err); ended != nil || err == nil && n.find(mode, offset) != nil {
+		return ended
 	}
 	n.retreatFrom(mode)
 	// A server is free to keep a file's data to itself.
@@ -141,6 +145,7 @@ func (f *File) get(ctx context.Context, mode nfs.OpenMode, offset uint64) {
 	} else {
 		c.tell("a layout cannot be used", err)
 	}
+	return nil
 }
 
 func (f *File) sendGet(ctx context.Context, mode nfs.OpenMode, offset uint64) (granted wire.Layout, _ error) {

@@ -7,6 +7,7 @@ import (
 
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/pnfs/layout"
+	"rdmafs/internal/nfs/v4/session"
 	"rdmafs/internal/nfs/v4/wire"
 )
 
@@ -91,6 +92,10 @@ func (n *inode) commit(ctx context.Context) (*nfs.Attr, error) {
 	}
 	defer n.leave()
 	attr, err := n.commitInGate(ctx)
+	if session.TimedOut(err) {
+		n.settleLater()
+		return nil, err
+	}
 	return attr, cmp.Or(err, n.settleInGate(ctx))
 }
 
@@ -188,7 +193,7 @@ func (n *inode) commitAtMetadataServer(ctx context.Context, w writes) (_ *nfs.At
 		n.markForReturn(returning, wire.LayoutID{})
 		n.retreatFrom(nfs.OpenWrite)
 	}
-	return nil, false, ctx.Err()
+	return nil, false, fatal(ctx, err)
 }
 
 // Publish has the metadata server learn of what was written to data servers, before it is asked about the file
@@ -205,6 +210,6 @@ func (c *Client) Publish(ctx context.Context, file nfs.Handle) error {
 	if n.with(func() { needed = n.uncommitted.needsLayoutCommit || n.committing.needsLayoutCommit }); !needed {
 		return nil
 	}
-	_, _ = n.commit(ctx) // The writer learns of a failure from the verifier.
-	return ctx.Err()
+	_, err := n.commit(ctx) // The writer learns of a failure from the verifier.
+	return fatal(ctx, err)
 }

@@ -87,7 +87,7 @@ func (f *File) direct(ctx context.Context, mode nfs.OpenMode, offset uint64, dat
 			return true, ctx.Err()
 		}
 		if err := n.settle(ctx); err != nil {
-			n.client.background(func() { _ = n.settle(n.client.life) })
+			n.settleLater()
 			return false, err
 		}
 		first := t.failures[0]
@@ -127,8 +127,8 @@ func (f *File) Write(ctx context.Context, offset uint64, data buf.Span, stable b
 		result.Count = t.write(stable)
 	})
 	if done && stable && err == nil {
-		result.After, _ = n.commit(ctx)
-		result.Stable, err = n.currentVerifier() == result.Verifier, ctx.Err()
+		result.After, err = n.commit(ctx)
+		result.Stable, err = n.currentVerifier() == result.Verifier, fatal(ctx, err)
 		done = result.Stable
 	}
 	switch {

@@ -91,6 +91,15 @@ func (n *inode) enter(ctx context.Context) error {
 
 func (n *inode) leave() { <-n.gate }
 
+// fatal returns what leaves no other way to the data: the end of ctx, or a soft
+// mount's timeout at the metadata server, where the next call would wait as long again.
+func fatal(ctx context.Context, err error) error {
+	if session.TimedOut(err) {
+		return err
+	}
+	return ctx.Err()
+}
+
 func (n *inode) retreatFrom(mode nfs.OpenMode) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -152,6 +161,8 @@ func (n *inode) settle(ctx context.Context) error {
 	return n.settleInGate(ctx)
 }
 
+func (n *inode) settleLater() { n.client.background(func() { _ = n.settle(n.client.life) }) }
+
 func (n *inode) settleInGate(ctx context.Context) error {
 	if marked, err := n.drain(ctx); !marked || err != nil {
 		return err
@@ -163,7 +174,7 @@ func (n *inode) settleInGate(ctx context.Context) error {
 		}
 	}
 	if ctx.Err() != nil {
-		n.client.background(func() { _ = n.settle(n.client.life) })
+		n.settleLater()
 		return ctx.Err()
 	}
 	n.with(func() { n.held = held{} })
