@@ -69,7 +69,7 @@ func (d *Dir) CopyFile(ctx context.Context, oldName, newName string) error {
 				return err
 			}
 			// A referral can lead back to the same file.
-			if to.Exists() && (to.Attr.FileID == from.Attr.FileID && to.Attr.FSID == from.Attr.FSID || to.Attr.LooksLike(&from.Attr)) {
+			if to.Exists() && (to.Attr.IsSameFile(&from.Attr) || to.Attr.LooksLike(&from.Attr)) {
 				return syscall.EINVAL
 			}
 			return d.copyFile(ctx, from.Entry, to)

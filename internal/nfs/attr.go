@@ -153,6 +153,11 @@ const (
 	MaxPath = 4095
 )
 
+// IsSameFile compares two objects of one export.
+func (a *Attr) IsSameFile(b *Attr) bool {
+	return a.FSID == b.FSID && a.FileID == b.FileID && a.Type == b.Type
+}
+
 // LooksLike reports whether b may be the same file, seen by another way that numbers the filesystems differently.
 func (a *Attr) LooksLike(b *Attr) bool {
 	return a.FileID == b.FileID && a.Type == b.Type && a.Ctime == b.Ctime && a.Mtime == b.Mtime && a.Size == b.Size

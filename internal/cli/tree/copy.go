@@ -153,7 +153,7 @@ func (j job) check(ctx context.Context, n *engine.Node, place *engine.Place) err
 
 // same sees through two ways to one file, such as a mount and its server.
 func (j job) same(source, copied *nfs.Attr) bool {
-	return j.from == j.to && source.FSID == copied.FSID && source.FileID == copied.FileID && source.Type == copied.Type || source.LooksLike(copied)
+	return j.from == j.to && source.IsSameFile(copied) || source.LooksLike(copied)
 }
 
 func (j job) visit(ctx context.Context, n *engine.Node, t target) {

@@ -58,7 +58,7 @@ func (j job) copyLinked(ctx context.Context, n *engine.Node, t target) (err erro
 		}
 		return err
 	}
-	if old := &t.old.Attr; t.exists() && (old.FileID == l.copied.Attr.FileID && old.FSID == l.copied.Attr.FSID || j.Update && old.Mtime.Time().After(n.Attr.Mtime.Time())) {
+	if old := &t.old.Attr; t.exists() && (old.IsSameFile(&l.copied.Attr) || j.Update && old.Mtime.Time().After(n.Attr.Mtime.Time())) {
 		return nil
 	}
 	j.Files.Add(1)
