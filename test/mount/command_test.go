@@ -175,8 +175,7 @@ func peakMemory(t *testing.T, pid int) int {
 }
 
 func TestMemoryStaysWithinTheCache(t *testing.T) {
-	server, point, shipped := rig.Serve(t), rig.NewMountPoint(t), filepath.Join(t.TempDir(), "rdmafs")
-	rig.Must(t, rig.Build(shipped, false)) // The race detector multiplies memory.
+	server, point, shipped := rig.Serve(t), rig.NewMountPoint(t), rig.Shipped(t) // The race detector multiplies memory.
 	rig.Exec(t, shipped, server.Source, point.Dir, "-o", server.Options+",cache_size=32M").Succeed(t)
 	rig.Shell(t, server.Dir, "head -c 320M /dev/urandom >big")
 	rig.Shell(t, point.Dir, "cp big copy")

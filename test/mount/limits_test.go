@@ -3,7 +3,6 @@ package mount
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -14,10 +13,7 @@ import (
 )
 
 func TestWritersWaitUnderALimitOnMemory(t *testing.T) {
-	shipped := filepath.Join(t.TempDir(), "rdmafs") // The race detector takes terabytes of addresses.
-	if said, err := exec.Command("make", "-C", rig.Repository(), "binary", "BINARY="+shipped).CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, said)
-	}
+	shipped := rig.Shipped(t) // The race detector takes terabytes of addresses.
 	// Where the heap begins at a random place, about one start in 70 fails.
 	rig.Shell(t, "/", "ulimit -v 1000000; for i in $(seq 300); do "+shipped+" --version >/dev/null || exit; done")
 	for _, limit := range []string{"-v 1000000", "-d 250000"} {

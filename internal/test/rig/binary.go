@@ -30,7 +30,7 @@ func Main(m *testing.M) {
 	if err == nil {
 		Binary = filepath.Join(dir, "rdmafs")
 		_ = os.Chmod(dir, 0o755) // Some tests run it as another user.
-		err = Build(Binary, raceDetector)
+		err = build(Binary)
 	}
 	status := 1
 	if err == nil {
@@ -48,17 +48,27 @@ func Repository() string {
 	return filepath.Join(filepath.Dir(file), "..", "..", "..")
 }
 
-// Build builds the binary as it is shipped, or with the race detector.
-func Build(output string, race bool) error {
-	build := exec.Command("go", "build", "-o", output, "./cmd/rdmafs")
-	build.Dir, build.Env = Repository(), append(os.Environ(), "CGO_ENABLED=0")
-	if race {
-		build.Env = append(os.Environ(), "GOFLAGS="+os.Getenv("GOFLAGS")+" -race")
+// build gives the binary the race detector if the tests have it.
+func build(output string) error {
+	command := exec.Command("go", "build", "-o", output, "./cmd/rdmafs")
+	command.Dir, command.Env = Repository(), append(os.Environ(), "CGO_ENABLED=0")
+	if raceDetector {
+		command.Env = append(os.Environ(), "GOFLAGS="+os.Getenv("GOFLAGS")+" -race")
 	}
-	if text, err := build.CombinedOutput(); err != nil {
+	if text, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("building rdmafs: %w\n%s", err, text)
 	}
 	return nil
+}
+
+// Shipped builds the binary as a release does, and returns its path.
+func Shipped(t testing.TB) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "rdmafs")
+	if said, err := exec.Command("make", "-C", Repository(), "binary", "BINARY="+path).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, said)
+	}
+	return path
 }
 
 // Result is how a command ended.
