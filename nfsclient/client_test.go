@@ -22,6 +22,7 @@ import (
 	"go.uber.org/goleak"
 
 	"rdmafs/cache"
+	"rdmafs/internal/test/nfs4server"
 	"rdmafs/internal/test/rig"
 	"rdmafs/internal/test/sandbox"
 	"rdmafs/nfsclient"
@@ -69,11 +70,19 @@ func (p place) want(name string, want []byte) {
 
 // behaviour is what holds on every server.
 func behaviour(t *testing.T, client *nfsclient.Client) {
-	for name, test := range map[string]func(place){
-		"TestFS": passesTestFS, "large transfers": movesLargeData, "like package os": actsLikePackageOS,
-		"attributes": keepsAttributes, "offsets": keepsOffsets, "long listing": listsInParts, "odd names": resolvesOddNames,
-		"directories": holdsDirectories, "calls": savesCalls, "copies": copiesFiles, "walks": walks,
-	} {
+	runCases(t, client, dataCases)
+	runCases(t, client, map[string]func(place){
+		"TestFS": passesTestFS, "like package os": actsLikePackageOS, "long listing": listsInParts, "odd names": resolvesOddNames,
+		"directories": holdsDirectories, "walks": walks,
+	})
+}
+
+var dataCases = map[string]func(place){
+	"large transfers": movesLargeData, "offsets": keepsOffsets, "attributes": keepsAttributes, "calls": savesCalls, "copies": copiesFiles,
+}
+
+func runCases(t *testing.T, client *nfsclient.Client, cases map[string]func(place)) {
+	for name, test := range cases {
 		t.Run(name, func(t *testing.T) {
 			p := place{t, client, rig.Name()}
 			rig.Must(t, client.Mkdir(t.Context(), p.dir, 0o755))
@@ -88,6 +97,14 @@ func TestOnTheBuiltInServer(t *testing.T) {
 			_, client := dialSandbox(t, options)
 			behaviour(t, client)
 		})
+	}
+}
+
+func TestThroughPNFSLayouts(t *testing.T) {
+	cluster := nfs4server.NewCluster(t, nfs4server.Layout{Stripes: 2, Mirrors: 2, Unit: 128 << 10})
+	runCases(t, dial(t, cluster.Source, cluster.Options), dataCases)
+	for i, server := range cluster.DataServers {
+		rig.Want(t, fmt.Sprint("whether data server ", i, " was used"), server.Served.Load() > 0, true)
 	}
 }
 
