@@ -2,6 +2,7 @@ package tree
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -30,11 +31,11 @@ func (e export) Lookup(ctx context.Context, who *nfs.Identity, name nfs.Name) (n
 	return e.Ops.Lookup(ctx, who, name)
 }
 
-// copyReferred copies a path in dir/near, whose referrals lead to its siblings, to dir/copy.
-func copyReferred(t *testing.T, c *Copier, dir, path string) {
+// referredSites returns this machine, and dir/near as an export whose referrals lead to its siblings.
+func referredSites(t *testing.T, dir string) (here, there *Site) {
 	ops, err := local.New()
 	rig.Must(t, err)
-	here := &Site{Root: engine.Root{Ops: ops, Handle: ops.Root().Handle, Absolute: true}}
+	here = &Site{Root: engine.Root{Ops: ops, Handle: ops.Root().Handle, Absolute: true}}
 	dial := func(ctx context.Context, locations []nfs.Location) (nfs.Ops, string, error) {
 		top, err := here.Find(ctx, dir+"/"+locations[0].Path, engine.FollowLink)
 		if err != nil {
@@ -45,8 +46,13 @@ func copyReferred(t *testing.T, c *Copier, dir, path string) {
 	near, _, err := dial(t.Context(), []nfs.Location{{Path: "near"}})
 	rig.Must(t, err)
 	joined := referral.Wrap(near, dial)
-	defer joined.Close(t.Context())
-	there := &Site{Root: engine.Root{Ops: joined, Handle: joined.Root().Handle}, Remote: true}
+	t.Cleanup(func() { _ = joined.Close(t.Context()) })
+	return here, &Site{Root: engine.Root{Ops: joined, Handle: joined.Root().Handle}, Remote: true}
+}
+
+// copyReferred copies a path of that export to dir/copy.
+func copyReferred(t *testing.T, c *Copier, dir, path string) {
+	here, there := referredSites(t, dir)
 	rig.Must(t, c.Copy(t.Context(), []Location{{there, path, path}}, Location{here, dir + "/copy", "copy"}, false))
 }
 
@@ -70,6 +76,19 @@ func TestTheCopyOfAReferralHasItsTargetsAttributes(t *testing.T) {
 			rig.WantFile(t, dir+"/"+c.copy+"/f", "data\n")
 		})
 	}
+}
+
+func TestTheUsageOfAReferralIsItsTargets(t *testing.T) {
+	dir := t.TempDir()
+	rig.Shell(t, dir, "mkdir -p near/to-far far; echo data >far/f; sync far/f")
+	_, there := referredSites(t, dir)
+	var got string
+	usage := Usage{
+		Report:   func(path string, bytes uint64) { got = fmt.Sprintf("%d\t%s\n", bytes, path) },
+		Complain: func(action, name string, err error) { t.Errorf("cannot %s %s: %v", action, name, err) },
+	}
+	usage.Measure(t.Context(), Location{there, "to-far", "far"})
+	rig.Want(t, "the usage", got, rig.Shell(t, dir, "du -B1 far"))
 }
 
 func TestADeadReferralIsComplainedOfAndTheRestIsCopied(t *testing.T) {

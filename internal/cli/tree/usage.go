@@ -9,6 +9,7 @@ import (
 
 	"rdmafs/internal/engine"
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/nfs/referral"
 )
 
 // Usage is du.
@@ -49,6 +50,10 @@ func (u *Usage) measure(ctx context.Context, pool *engine.Pool, site *Site, n *e
 		return 0
 	}
 	if u.counted(site, n) {
+		return 0
+	}
+	if err := referral.Enter(ctx, site.Ops, &n.Entry); err != nil {
+		u.Complain("access", n.Path(), err)
 		return 0
 	}
 	var total atomic.Uint64
