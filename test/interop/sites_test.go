@@ -88,6 +88,19 @@ func TestInteropReferrals(t *testing.T) {
 	rig.Run(t, "rm", "-r", export.Source+"/there/d", "-o", export.Options).Succeed(t)
 }
 
+func TestInteropARemountsTimeoutsReachAReferralsTarget(t *testing.T) {
+	first, second := inMemory(t, "1m"), inMemory(t, "1m")
+	refer(t, first+"/there", second+"@127.0.0.1")
+	for _, c := range []struct{ source, target string }{{first, "there"}, {first + "/there", "."}} {
+		proxy := proxyTo(t, rig.LabTCP)
+		m := rig.Knfsd(c.source, "4.2", "tcp").With("softerr,timeo=6000,retrans=100,port=" + proxy.Port).Mount(t)
+		rig.Shell(t, m.Path(c.target), "ls")
+		proxy.Down()
+		rig.Run(t, "mount", m.Dir, "-o", "remount,timeo=1,retrans=0").Succeed(t)
+		rig.WantText(t, rig.Exec(t, "mkdir", m.Path(c.target+"/d")).Stderr, "timed out")
+	}
+}
+
 func TestInteropAReferralIsFollowedAtNoWeakerSecurity(t *testing.T) {
 	name := rig.Name()
 	lab(t, "run", fmt.Sprintf(`set -e; mkdir /srv/kerberos/%s; mount --bind /srv/kerberos/%[1]s /srv/kerberos/%[1]s

@@ -50,8 +50,8 @@ type Target struct {
 	initiator *gss.Initiator
 	// mountHost is where the MOUNT service runs, or nil if that is on the server.
 	mountHost *host
-	// timeouts holds those of the latest remount, if any.
-	timeouts atomic.Pointer[rpc.Timeouts]
+	// timeouts holds those of the latest remount, if any. The targets of referrals share it.
+	timeouts *atomic.Pointer[rpc.Timeouts]
 }
 
 // ErrUnreachable is wrapped by the failures that may pass by themselves.
@@ -62,7 +62,7 @@ func NewTarget(source string, settings options.Server, log *logrus.Logger) (*Tar
 	parsed, err := options.ParseSource(source)
 	settings.Port = cmp.Or(settings.Port, parsed.Port)
 	initiator := gss.NewInitiator(parsed.Host, gss.Credentials{Keytab: settings.Keytab, Cache: settings.TicketCache, Principal: settings.Principal})
-	t := &Target{Source: parsed, Settings: settings, Log: cmp.Or(log, silentLog()), initiator: initiator}
+	t := &Target{Source: parsed, Settings: settings, Log: cmp.Or(log, silentLog()), initiator: initiator, timeouts: new(atomic.Pointer[rpc.Timeouts])}
 	if name := settings.MountHost; name != "" && name != t.hostName() {
 		t.mountHost = t.newHost(name, netip.Addr{})
 	}
@@ -247,7 +247,7 @@ func (t *Target) clientConfig(counters *stats.Client) rpc.Config {
 	return rpc.Config{
 		Server: t.Host, Probe: nfsProbe, Flavor: rpc.AuthSys, Self: userns.Self(),
 		FirstConnect: t.slowServerWait(), Timeout: t.Settings.Timeout, Retransmits: t.Settings.Retransmits, GiveUp: t.Settings.GiveUp,
-		Revised: &t.timeouts, Stats: counters, Log: t.Log,
+		Revised: t.timeouts, Stats: counters, Log: t.Log,
 	}
 }
 

@@ -60,7 +60,7 @@ func (t *Target) referredTo(location nfs.Location, least rpc.Flavor) (*Target, e
 		}
 	}
 	next, err := NewTarget(options.Source{Host: host, Path: location.Path}.String(), settings, t.Log)
-	next.Observe = t.Observe
+	next.Observe, next.timeouts = t.Observe, t.timeouts
 	return next, err
 }
 
