@@ -88,6 +88,7 @@ func TestEveryShape(t *testing.T) {
 			}
 			must(t, listener.Close())
 			await(t, transport.Done())
+			must(t, transport.Close()) // Only that waits for the credits to be given back.
 			for _, side := range []*stats.Link{&client, &server} {
 				if got := counted(t, side); got != c.shapes {
 					t.Errorf("counted %q, want %q", got, c.shapes)
