@@ -1,5 +1,8 @@
 """NFS over RDMA for fsspec, without a mount. It needs the rdmafs program on PATH."""
 
+import sys
+import urllib.parse
+
 import fsspec
 
 from ._filesystem import NFSFileSystem
@@ -7,3 +10,7 @@ from ._filesystem import NFSFileSystem
 __all__ = ["NFSFileSystem"]
 
 fsspec.register_implementation("nfs", NFSFileSystem, clobber=True)
+
+# pandas gives urlopen, and not fsspec, every scheme that urllib.parse lists. It copies that list when it is imported.
+urllib.parse.uses_netloc[:] = [scheme for scheme in urllib.parse.uses_netloc if scheme != "nfs"]
+getattr(sys.modules.get("pandas.io.common"), "_VALID_URLS", set()).discard("nfs")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import io
+import operator
 import posixpath
 import secrets
 from typing import Any
@@ -12,6 +13,7 @@ from ._export import Export, checked
 from ._helper import MEMORY, Message
 
 READ_BUFFER = 256 << 10
+_DELEGATED = "close", "flush", "read", "read1", "readable", "readinto", "readline", "seek", "seekable", "tell", "truncate", "writable", "write"
 
 
 class Raw(io.RawIOBase):
@@ -65,12 +67,41 @@ class Raw(io.RawIOBase):
         self.size = max(self.size, self.offset)
         return len(data)
 
+    def truncate(self, size: int | None = None) -> int:
+        size = self.offset if size is None else operator.index(size)
+        if not self.writable():
+            raise io.UnsupportedOperation("truncate")
+        if not 0 <= size < 1 << 63:
+            raise OSError(errno.EINVAL, "a size that no file can have", self.name)
+        self.export.call("truncate", self.name, Handle=self.info["Handle"], Size=size)
+        self.size = size
+        return size
 
-class Reader(io.BufferedReader):
+
+class File(io.BufferedIOBase):
+    """Wraps a BufferedReader or BufferedWriter, because libraries take those for local files.
+
+    pandas would write to the local path of that `name`, and numpy before 1.25 asks for a descriptor.
+    """
+
+    def __init__(self, buffered: io.BufferedReader | io.BufferedWriter) -> None:
+        self._buffered, self.mode = buffered, buffered.mode
+        for method in _DELEGATED:
+            setattr(self, method, getattr(buffered, method))
+
+    @property
+    def closed(self) -> bool:
+        return self._buffered.closed
+
+    def __del__(self) -> None:
+        """The wrapped file closes itself later. In `fs.open(path).read()` its method outlives this object."""
+
+
+class Reader(File):
     """A file as it was when opened: it ends at that size. A read larger than the buffer goes past it."""
 
     def __init__(self, fs: Any, path: str, info: Message, buffer_size: int, offset: int = 0) -> None:
-        super().__init__(Raw(fs.export, path, info, "rb"), buffer_size)
+        super().__init__(io.BufferedReader(Raw(fs.export, path, info, "rb"), buffer_size))
         self.fs, self.path, self.size = fs, path, info["Size"]
         self._arguments = fs, path, info, buffer_size
         self.seek(offset)
@@ -79,7 +110,7 @@ class Reader(io.BufferedReader):
         return Reader, (*self._arguments, self.tell())
 
 
-class Writer(io.BufferedWriter):
+class Writer(File):
     """What has been flushed is on the server's disk. Without autocommit, the file gets its name from commit."""
 
     def __init__(self, fs: Any, path: str, mode: str, buffer_size: int, autocommit: bool) -> None:
@@ -89,7 +120,7 @@ class Writer(io.BufferedWriter):
                 raise ValueError("a transaction can only replace whole files: open them with mode 'wb'")
             self._written = posixpath.join(posixpath.dirname(path), ".rdmafs-transaction-" + secrets.token_hex(8))
         info = fs.export.call("open", self._written, Flags=mode[0])["Info"]
-        super().__init__(Raw(fs.export, self._written, info, mode), buffer_size)
+        super().__init__(io.BufferedWriter(Raw(fs.export, self._written, info, mode), buffer_size))
 
     def commit(self) -> None:
         self.close()
@@ -97,5 +128,5 @@ class Writer(io.BufferedWriter):
             self.fs.export.call("rename", self._written, Other=self.fs.export.locate(self.path))
 
     def discard(self) -> None:
-        self.raw.close()
+        self._buffered.raw.close()
         self.fs.rm_file(self._written)

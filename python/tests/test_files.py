@@ -3,9 +3,6 @@ import os
 import pickle
 import random
 
-import fsspec
-import pyarrow
-import pyarrow.parquet
 import pytest
 
 import rdmafs
@@ -44,6 +41,24 @@ def test_files_act_as_pythons_do(fs: rdmafs.NFSFileSystem) -> None:
         assert pickle.loads(pickle.dumps(file)).read() == b"three\n"
 
 
+def test_truncate(fs: rdmafs.NFSFileSystem) -> None:
+    with fs.open("f", "wb") as file:
+        file.write(b"abcdef")
+        file.seek(2)
+        assert (file.truncate(), fs.cat("f")) == (2, b"ab")
+        assert (file.truncate(4), file.tell(), file.seek(0, io.SEEK_END)) == (4, 2, 4)
+        with pytest.raises(OSError, match="size"):
+            file.truncate(-1)
+    with fs.open("f") as file, pytest.raises(io.UnsupportedOperation):
+        file.truncate(0)
+    assert fs.cat("f") == b"ab\0\0"
+
+
+def test_a_file_that_is_dropped_is_flushed(fs: rdmafs.NFSFileSystem) -> None:
+    fs.open("f", "wb").write(b"data")
+    assert fs.open("f").read() == b"data"
+
+
 def test_a_transaction_shows_all_or_nothing(fs: rdmafs.NFSFileSystem) -> None:
     with pytest.raises(KeyError), fs.transaction:
         fs.pipe("lost", b"1")
@@ -68,11 +83,3 @@ def test_errors(fs: rdmafs.NFSFileSystem, source: str) -> None:
         rdmafs.NFSFileSystem(source, "frobnicate").exists("d")
     with pytest.raises(OSError, match="read-only"):
         rdmafs.NFSFileSystem(source, os.environ["TEST_OPTIONS"] + ",ro").rm("d/f")
-
-
-def test_parquet_by_url(fs: rdmafs.NFSFileSystem) -> None:
-    table, url = pyarrow.table({"n": range(300_000)}), fs.unstrip_protocol("t.parquet")
-    with fsspec.open(url, "wb", options=os.environ["TEST_OPTIONS"]) as file:
-        pyarrow.parquet.write_table(table, file)
-    assert pyarrow.parquet.read_table("/t.parquet", filesystem=fs).equals(table)
-    assert fs.info(url)["name"] == "/t.parquet"

@@ -34,7 +34,7 @@ type running struct {
 var operations = map[string]func(*running, tree.Location, *operation) (result, error){
 	"stat": (*running).stat, "list": (*running).list, "open": (*running).open, "read": (*running).read, "write": (*running).write,
 	"mkdir": (*running).mkdir, "rmdir": (*running).rmdir, "remove": (*running).remove, "rename": (*running).rename,
-	"copy": (*running).copy, "get": (*running).get, "put": (*running).put,
+	"copy": (*running).copy, "get": (*running).get, "put": (*running).put, "truncate": (*running).truncate,
 }
 
 func (h *helper) run(ctx context.Context, b batch, m *memory) []result {

@@ -56,6 +56,11 @@ func (r *running) write(at tree.Location, op *operation) (result, error) {
 	return result{}, cmp.Or(err, file.File.Close(r.ctx))
 }
 
+func (r *running) truncate(at tree.Location, op *operation) (result, error) {
+	_, err := at.Ops.SetAttr(r.ctx, nil, nfs.Handle(op.Handle), nfs.SetAttr{Size: new(uint64(op.Size))})
+	return result{}, err
+}
+
 func (r *running) read(at tree.Location, op *operation) (out result, err error) {
 	if len(op.Handle) > 0 {
 		file, err := at.Ops.OpenSmall(r.ctx, nil, nfs.Handle(op.Handle), nfs.SmallOpen{})

@@ -42,7 +42,7 @@ type operation struct {
 	Op string
 	// Other is a second path: on the server, or for get and put on this machine.
 	Path, Other []byte
-	// Handle and Size, from an earlier result, stand in for the lookup of Path.
+	// Handle and Size, from an earlier result, stand in for the lookup of Path. For truncate, Size is the new one.
 	Handle []byte
 	Size   int64
 	// Start and End are a range of the file. As in Python, a negative one counts from its end.
