@@ -15,6 +15,8 @@ from ._helper import MAX_OPERATIONS, MEMORY, Connection, Message, connection
 Range = tuple[str, Optional[int], Optional[int]]
 Outcome = Union[bytes, OSError]
 
+_LARGEST_OFFSET = (1 << 63) - 1
+
 
 def encode(path: str) -> str:
     return base64.b64encode(os.fsencode(path)).decode()
@@ -32,6 +34,11 @@ def checked(result: Message, path: str) -> Message:
     if error := error_of(result, path):
         raise error
     return result
+
+
+def _offset(number: int) -> int:
+    """A slice takes numbers of any size, and the helper those of 64 bits."""
+    return max(-_LARGEST_OFFSET, min(int(number), _LARGEST_OFFSET))
 
 
 def _umask() -> int:
@@ -101,7 +108,7 @@ class Export:
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[Outcome]:
         pieces: list[list[bytes]] = [[] for _ in ranges]
-        operations = [self.operation("read", path, Start=int(start or 0), End=None if end is None else int(end)) for path, start, end in ranges]
+        operations = [self.operation("read", path, Start=_offset(start or 0), End=None if end is None else _offset(end)) for path, start, end in ranges]
         failures = self.read(operations, lambda index, piece: pieces[index].append(bytes(piece)))
         return [error_of(failures.get(index, {}), ranges[index][0]) or b"".join(each) for index, each in enumerate(pieces)]
 

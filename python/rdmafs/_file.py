@@ -60,8 +60,8 @@ class Raw(io.RawIOBase):
 
     def write(self, buffer: Any) -> int:
         data = memoryview(buffer).cast("B")
-        if self.mode == "ab":
-            self.offset = self.size
+        if self.mode == "ab":  # Others may have added to it.
+            self.offset = self.size = self.export.call("stat", self.name, Handle=self.info["Handle"])["Info"]["Size"]
         self.export.write(self.name, self.info["Handle"], self.offset, data)
         self.offset += len(data)
         self.size = max(self.size, self.offset)
@@ -84,7 +84,7 @@ class File(io.BufferedIOBase):
     pandas would write to the local path of that `name`, and numpy before 1.25 asks for a descriptor.
     """
 
-    def __init__(self, buffered: io.BufferedReader | io.BufferedWriter) -> None:
+    def __init__(self, buffered: io.BufferedReader[Any] | io.BufferedWriter[Any]) -> None:
         self._buffered, self.mode = buffered, buffered.mode
         for method in _DELEGATED:
             setattr(self, method, getattr(buffered, method))
@@ -101,8 +101,9 @@ class Reader(File):
     """A file as it was when opened: it ends at that size. A read larger than the buffer goes past it."""
 
     def __init__(self, fs: Any, path: str, info: Message, buffer_size: int, offset: int = 0) -> None:
-        super().__init__(io.BufferedReader(Raw(fs.export, path, info, "rb"), buffer_size))
-        self.fs, self.path, self.size = fs, path, info["Size"]
+        buffered = io.BufferedReader(Raw(fs.export, path, info, "rb"), buffer_size)
+        super().__init__(buffered)
+        self.fs, self.path, self.size, self.peek = fs, path, info["Size"], buffered.peek
         self._arguments = fs, path, info, buffer_size
         self.seek(offset)
 

@@ -154,13 +154,19 @@ class NFSFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
             for each in reversed(self.expand_path(path, recursive=recursive, maxdepth=maxdepth)):
                 (self.rmdir if self.isdir(each) and not self.info(each)["islink"] else self.rm_file)(each)
             return
-        paths = set(self.expand_path(path))
+        paths: set[str] = set()
+        for each in self._own_path(path if isinstance(path, list) else [path]):
+            paths.update(self.expand_path(each) if self._is_pattern(each) else [each])
         outermost = [each for each in paths if not recursive or paths.isdisjoint(map(str, PurePosixPath(each).parents))]
         self._run([(each, self.export.operation("remove", each, Flags="r" * recursive)) for each in outermost])
 
+    def _is_pattern(self, path: str) -> bool:
+        """A name that exists stands for itself, or removing "a[1]" would remove "a1"."""
+        return glob.has_magic(path) and not self.exists(path)
+
     def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
         """One name is renamed, atomically."""
-        if isinstance(path1, list) or glob.has_magic(os.fspath(path1)) or maxdepth is not None:
+        if isinstance(path1, list) or self._is_pattern(os.fspath(path1)) or maxdepth is not None:
             super().mv(path1, path2, recursive=recursive, maxdepth=maxdepth, **kwargs)
             return
         source, target = self._own_path(path1), self._own_path(path2)
@@ -264,9 +270,9 @@ class NFSFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         with self._batch(absent_ok=on_error == "ignore" or (on_error is None and recursive)):
             super().copy(path1, path2, recursive=recursive, maxdepth=maxdepth, on_error=on_error, **kwargs)
 
-    def get(self, *args: Any, **kwargs: Any) -> None:
+    def get(self, rpath: Any, lpath: Any, *args: Any, **kwargs: Any) -> None:
         with self._batch():
-            super().get(*args, **kwargs)
+            super().get(rpath, os.fspath(lpath) if isinstance(lpath, os.PathLike) else lpath, *args, **kwargs)
 
     def put(self, *args: Any, **kwargs: Any) -> None:
         with self._batch():

@@ -2,6 +2,7 @@ import io
 import os
 import pickle
 import random
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,7 @@ from rdmafs._helper import MEMORY
 def test_ranges_are_pythons_slices(fs: rdmafs.NFSFileSystem) -> None:
     data = random.Random(1).randbytes(5000)
     fs.pipe("f", data)
-    ranges = [(start, end) for start in (None, 0, 7, -7, 5000, 9000, -9000) for end in (None, 0, 3, 4097, -1, 9000)]
+    ranges = [(start, end) for start in (None, 0, 7, -7, 5000, 9000, -9000, -(10**30)) for end in (None, 0, 3, 4097, -1, 9000, 10**30)]
     starts, ends = zip(*ranges)
     assert fs.cat_ranges(["f"] * len(ranges), starts, ends) == [data[start:end] for start, end in ranges]
 
@@ -39,6 +40,28 @@ def test_files_act_as_pythons_do(fs: rdmafs.NFSFileSystem) -> None:
     with fs.open("f") as file:
         file.seek(-6, io.SEEK_END)
         assert pickle.loads(pickle.dumps(file)).read() == b"three\n"
+
+
+def test_each_append_goes_to_the_present_end(fs: rdmafs.NFSFileSystem) -> None:
+    with fs.open("log", "ab") as first, fs.open("log", "ab") as second:
+        fs.mv("log", "rotated")
+        for file, data in (first, b"1"), (second, b"2"), (first, b"3"):
+            file.write(data)
+            file.flush()
+    assert fs.cat("rotated") == b"123"
+
+
+def test_a_name_that_exists_is_no_pattern_to_rm_and_mv(fs: rdmafs.NFSFileSystem) -> None:
+    fs.pipe({name: b"" for name in ("a1", "a[1]", "b1", "b[1]", "c1")})
+    fs.mv("b[1]", "moved")
+    fs.rm(["a[1]", "c[1]"])
+    assert fs.find("/") == ["/a1", "/b1", "/moved"]
+
+
+def test_get_takes_a_path_object(fs: rdmafs.NFSFileSystem, tmp_path: Path) -> None:
+    fs.pipe("f", b"data")
+    fs.get("f", tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == b"data"
 
 
 def test_truncate(fs: rdmafs.NFSFileSystem) -> None:

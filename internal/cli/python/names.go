@@ -25,7 +25,11 @@ func (r *running) describe(at tree.Location, name string, entry nfs.Entry) *info
 	return described
 }
 
-func (r *running) stat(at tree.Location, _ *operation) (result, error) {
+func (r *running) stat(at tree.Location, op *operation) (result, error) {
+	if len(op.Handle) > 0 {
+		attr, err := at.Ops.GetAttr(r.ctx, nil, nfs.Handle(op.Handle))
+		return result{Info: infoOf("", nfs.Entry{Attr: attr})}, err
+	}
 	p, err := r.sharing(at).Find(r.ctx, at.Path, engine.KeepLink)
 	if err != nil {
 		return result{}, err
