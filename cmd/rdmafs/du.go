@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strconv"
 	"sync"
 
 	"github.com/spf13/pflag"
@@ -21,13 +20,9 @@ var duCommand = command{
 			show := nameFilter()
 			u.Several, u.Complain = len(operands) > 1, r.complain
 			u.Report = func(path string, bytes uint64) {
-				size := strconv.FormatUint((bytes+1023)/1024, 10)
-				if *human {
-					size = tree.Human(bytes)
-				}
 				mu.Lock()
 				defer mu.Unlock()
-				fmt.Fprintf(r.out, "%s\t%s\n", size, show(path))
+				fmt.Fprintf(r.out, "%s\t%s\n", tree.Size(bytes, tree.KiB, *human), show(path))
 			}
 			for _, at := range r.locate(operands) {
 				u.Measure(r.ctx, at)

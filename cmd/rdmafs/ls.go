@@ -16,6 +16,7 @@ var lsCommand = command{
 		flags.BoolVarP(&l.Long, "long", "l", false, "show modes, owners, sizes and times")
 		flags.BoolVarP(&l.Recursive, "recursive", "R", false, "list the directories within too")
 		flags.BoolVarP(&l.All, "almost-all", "A", false, "show the names that start with a dot")
+		flags.BoolVarP(&l.Human, "human-readable", "h", false, "with -l, show sizes such as 1.5G")
 		return onPaths(flags, lsTrouble, func(r *pathRun, operands []string) error {
 			l.Out, l.Show, l.Complain = r.out, nameFilter(), r.complain
 			l.List(r.ctx, r.locate(operands), len(operands) > 1)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -137,6 +138,10 @@ func (c command) flags() (*pflag.FlagSet, runner) {
 func (c command) run(ctx context.Context, log *logrus.Logger, args []string) error {
 	flags, work := c.flags()
 	err := flags.Parse(args)
+	// The h of `cp -ah` is no call for help, and status 0 would say that the copy was made.
+	if errors.Is(err, pflag.ErrHelp) && !slices.ContainsFunc(args, asksForHelp) {
+		err = errors.New("unknown shorthand flag: 'h'")
+	}
 	if errors.Is(err, pflag.ErrHelp) {
 		fmt.Printf("Usage: rdmafs %s %s\n\n%s\n", c.name, c.describe().Synopsis(), c.summary)
 		if flags.HasFlags() {
@@ -155,6 +160,8 @@ func (c command) run(ctx context.Context, log *logrus.Logger, args []string) err
 	}
 	return work(ctx, log, flags.Args())
 }
+
+func asksForHelp(arg string) bool { return arg == "-h" || strings.HasPrefix(arg, "--help") }
 
 // plainValue hides a value's IsBoolFlag method, for which pflag would print "[=true|false]" after the flag.
 type plainValue struct{ pflag.Value }

@@ -20,6 +20,12 @@ func TestPathCommands(t *testing.T) {
 	})
 }
 
+func TestAnUnknownHAmongOtherFlagsIsNoSuccess(t *testing.T) {
+	dir := t.TempDir()
+	rig.Run(t, "cp", "-ah", dir, dir+"/copy").FailInOneLine(t, 1, "'h'", "--help")
+	rig.WantText(t, rig.Run(t, "cp", "-a", "-h").Succeed(t), "Usage: rdmafs cp")
+}
+
 func TestRmNeedsNoOperandOnlyWithForce(t *testing.T) {
 	for _, flags := range []string{"-f", "-rf", "--force"} {
 		rig.Want(t, "the result of rm "+flags, rig.Run(t, "rm", flags), rig.Result{})

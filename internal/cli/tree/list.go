@@ -28,8 +28,8 @@ const (
 
 // Lister is ls, in the C locale and with one name on a line.
 type Lister struct {
-	Long, Recursive, All bool
-	Out                  io.Writer
+	Long, Recursive, All, Human bool
+	Out                         io.Writer
 	// Show makes a name safe to print.
 	Show     func(string) string
 	Complain Complain
@@ -97,7 +97,7 @@ func (l *Lister) listEach(ctx context.Context, dirs []line, headings bool) {
 			for _, each := range lines {
 				used += each.Attr.Used
 			}
-			fmt.Fprintln(l.Out, "total", (used+1023)/1024)
+			fmt.Fprintln(l.Out, "total", Size(used, KiB, l.Human))
 		}
 		if l.print(lines); l.Recursive {
 			l.listEach(ctx, slices.DeleteFunc(lines, func(each line) bool { return each.Attr.Type != nfs.Directory }), true)
@@ -167,7 +167,7 @@ func (l *Lister) print(lines []line) {
 
 // columns are the link count, the owner, the group and the size.
 func (l *Lister) columns(a *nfs.Attr) [4]string {
-	size := strconv.FormatUint(a.Size, 10)
+	size := Size(a.Size, 1, l.Human)
 	if a.Type == nfs.BlockDevice || a.Type == nfs.CharDevice {
 		size = fmt.Sprintf("%d, %d", a.Device.Major, a.Device.Minor)
 	}

@@ -68,8 +68,19 @@ func (u *Usage) measure(ctx context.Context, pool *engine.Pool, site *Site, n *e
 	return total.Load()
 }
 
-// Human writes a size as `du -h` does: rounded up, in powers of 1024, with a decimal below 10.
-func Human(bytes uint64) string {
+// KiB is the unit in which du and the total of ls count.
+const KiB = 1 << 10
+
+// Size writes a number of bytes in a unit, rounded up, or else for people.
+func Size(bytes, unit uint64, human bool) string {
+	if human {
+		return humanSize(bytes)
+	}
+	return fmt.Sprint(bytes/unit + min(bytes%unit, 1))
+}
+
+// humanSize writes a size as `du -h` does: rounded up, in powers of 1024, with a decimal below 10.
+func humanSize(bytes uint64) string {
 	size, unit := float64(bytes), -1
 	for ; math.Ceil(size) >= 1024; unit++ {
 		size /= 1024

@@ -106,7 +106,7 @@ func listsLikeCoreutils(s site) {
 	s.must("cp", "-a", s.local+"/t", s.remote)
 	m := s.export.Mount(s)
 	mounted := m.Path(s.remote[strings.LastIndex(s.remote, "/"):])
-	for _, command := range []string{"ls t", "ls -lR t", "ls -A t/link t/Z t", "ls -l t/link", "du t", "du -sh t", "du -h t/d t t/Z"} {
+	for _, command := range []string{"ls t", "ls -lR t", "ls -A t/link t/Z t", "ls -l t/link", "ls -lhR t", "du t", "du -sh t", "du -h t/d t t/Z"} {
 		want := strings.SplitAfter(rig.Shell(s, mounted, command), "\n")
 		for _, top := range []string{s.remote, mounted} {
 			got := strings.SplitAfter(strings.ReplaceAll(s.must(strings.Fields(strings.ReplaceAll(command, " t", " "+top+"/t"))...), top+"/", ""), "\n")
