@@ -167,6 +167,10 @@ class NFSFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
     def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
         """One name is renamed, atomically."""
         if isinstance(path1, list) or self._is_pattern(os.fspath(path1)) or maxdepth is not None:
+            # fsspec's copy would take such a name for a pattern, and rm would then remove it uncopied.
+            for each in self._own_path(path1 if isinstance(path1, list) else [path1]):
+                if glob.has_magic(each) and not self._is_pattern(each):
+                    raise ValueError(f"{each!r} is both a name and a pattern: move it by itself, without maxdepth")
             super().mv(path1, path2, recursive=recursive, maxdepth=maxdepth, **kwargs)
             return
         source, target = self._own_path(path1), self._own_path(path2)

@@ -58,6 +58,13 @@ def test_a_name_that_exists_is_no_pattern_to_rm_and_mv(fs: rdmafs.NFSFileSystem)
     assert fs.find("/") == ["/a1", "/b1", "/moved"]
 
 
+def test_mv_of_a_list_removes_nothing_that_it_has_not_copied(fs: rdmafs.NFSFileSystem) -> None:
+    fs.pipe({"a": b"1", "b[1]": b"2"})
+    with pytest.raises(ValueError, match="by itself"):
+        fs.mv(["a", "b[1]"], "to/")
+    assert fs.find("/") == ["/a", "/b[1]"]
+
+
 def test_get_takes_a_path_object(fs: rdmafs.NFSFileSystem, tmp_path: Path) -> None:
     fs.pipe("f", b"data")
     fs.get("f", tmp_path / "copy")
