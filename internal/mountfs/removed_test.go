@@ -57,3 +57,16 @@ func TestAnOpenFileKeepsItsSillyNameIfAFailedRenameHasReplacedIt(t *testing.T) {
 		})
 	}
 }
+
+func TestAnOpenFileGetsASillyNameAfterAnotherOpenOfItHasFailed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, fs := mountFake(t, 0, "")
+		f := openFake(t, fs)
+		defer f.Release()
+		_ = f.node.CheckStale(syscall.ESTALE)
+		must(t, fs.Unlink(t.Context(), nil, vfs.Name{Dir: vfs.Root, Name: "f"}))
+		if removals := server.takeCalls()["REMOVE"]; removals > 0 {
+			t.Error("the open file was removed on the server")
+		}
+	})
+}

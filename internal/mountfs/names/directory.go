@@ -125,6 +125,8 @@ type Knowledge[T any] struct {
 	Binding[T]
 	// IsTrusted is of the binding, or else of the name's absence.
 	IsTrusted bool
+	// WasAbsent says that the name was last seen to stand for nothing, however long ago.
+	WasAbsent bool
 	// LeasedUntil is how long the kernel may use the name without asking.
 	LeasedUntil moment.Moment
 }
@@ -133,7 +135,8 @@ type Knowledge[T any] struct {
 func (d *Directory[T]) Find(name string) (k Knowledge[T]) {
 	d.with(func() {
 		k.Binding, k.LeasedUntil = d.names[name], d.leases[name]
-		k.IsTrusted = d.valid.trusts(max(k.Confirmed, d.absent[name]))
+		absent, wasAbsent := d.absent[name]
+		k.IsTrusted, k.WasAbsent = d.valid.trusts(max(k.Confirmed, absent)), wasAbsent
 	})
 	return k
 }

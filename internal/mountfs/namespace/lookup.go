@@ -63,6 +63,24 @@ func (name Name) Known() *inode.Inode {
 	return nil
 }
 
+// Occupant is Known for a name that is about to be moved, removed or replaced. An ESTALE unbinds every name of a file, the right
+// ones too, and the kernel may use one before it has been told. The file may be open here, so the server is asked then.
+func (name Name) Occupant(ctx context.Context, who *nfs.Identity) (*inode.Inode, error) {
+	if k := name.Parent.Dir.Find(name.Text); k.Node != nil {
+		return k.Node.Object, nil
+	} else if k.WasAbsent {
+		return nil, nil
+	}
+	entry, err := name.lookUpOnServer(ctx, who)
+	if nfs.IsGone(err) { // The change itself will report that.
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer name.Parent.Mount.Forget(entry.Node, 1)
+	return name.Parent.Mount.Get(entry.Node)
+}
+
 // leaseIn returns how long the kernel may use a name that has just been confirmed.
 func leaseIn(dir *inode.Inode) time.Duration {
 	// The kernel would walk its own names for any user, without asking whether the directory may be searched.

@@ -36,7 +36,7 @@ func (silly *sillyName) takeFrom(ctx context.Context, old namespace.Name) error 
 
 // Unlink removes a name of anything but a directory. A file that is open here stays usable.
 func (fs *Files) Unlink(ctx context.Context, who *nfs.Identity, name namespace.Name) error {
-	return fs.displace(ctx, func(ctx context.Context, open *Content) error {
+	return fs.displace(ctx, who, func(ctx context.Context, open *Content) error {
 		if open == nil {
 			return name.Remove(ctx, who, false)
 		}
@@ -46,15 +46,17 @@ func (fs *Files) Unlink(ctx context.Context, who *nfs.Identity, name namespace.N
 
 // Rename moves a name, and replaces whatever has the new one. A replaced file that is open here stays usable.
 func (fs *Files) Rename(ctx context.Context, who *nfs.Identity, source, target namespace.Name) error {
-	if moved := source.Known(); moved != nil { // Whoever finds it under its new name expects its mode and times.
-		if err := moved.Await(ctx, inode.NeedAttributes); err != nil {
-			return err
-		}
+	moved, err := source.Occupant(ctx, who)
+	if moved != nil { // Whoever finds it under its new name expects its mode and times.
+		err = moved.Await(ctx, inode.NeedAttributes)
+	}
+	if err != nil {
+		return err
 	}
 	if err := Evacuate(ctx, who, target); err != nil {
 		return err
 	}
-	return fs.displace(ctx, func(ctx context.Context, open *Content) error {
+	return fs.displace(ctx, who, func(ctx context.Context, open *Content) error {
 		if open != nil {
 			if err := open.addSillyName(ctx, who, target); err != nil {
 				return err
@@ -87,9 +89,11 @@ func (fs *Files) CreateUnnamed(ctx context.Context, who *nfs.Identity, dir *inod
 // displace runs a change that takes the first of the names from its file. If that file needs a silly name, change is given
 // its content, and runs to its end: stopped halfway, it would leave a name missing or a silly one behind. Once its caller
 // has left, the file's own calls wait for it, so it must not wait for anything that the file owes.
-func (fs *Files) displace(ctx context.Context, change func(ctx context.Context, open *Content) error, names ...namespace.Name) error {
-	n := names[0].Known()
-	if n == nil {
+func (fs *Files) displace(ctx context.Context, who *nfs.Identity, change func(ctx context.Context, open *Content) error, names ...namespace.Name) error {
+	n, err := names[0].Occupant(ctx, who)
+	if err != nil {
+		return err
+	} else if n == nil {
 		return change(ctx, nil)
 	}
 	leave, err := fs.enterGate(ctx, n, displaceShare)
@@ -236,9 +240,9 @@ func (silly *sillyName) reportLeftover(err error) {
 
 // Evacuate moves this mount's silly names out of the directory that has a name, which is about to go, into its parent.
 func Evacuate(ctx context.Context, who *nfs.Identity, name namespace.Name) error {
-	dir := name.Known()
+	dir, err := name.Occupant(ctx, who)
 	if dir == nil || dir.Dir == nil {
-		return nil
+		return err
 	}
 	for _, n := range dir.Dir.SillyObjects() {
 		c := contentOf(n)

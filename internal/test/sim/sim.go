@@ -210,6 +210,7 @@ func (w *world) work(context.Context) error {
 
 // readImmutable has a further client read the export, now that nothing changes it any more.
 func (w *world) readImmutable(ctx context.Context) error {
+	w.server.Sync()
 	r := w.fork()
 	c, err := w.newClient(ctx, server.Client(len(w.clients)), clientPlan{version: pick(r, "3", "4.2"), options: pick(r, "immutable", "immutable,allow_other")})
 	if err != nil {

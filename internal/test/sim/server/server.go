@@ -89,6 +89,15 @@ func (s *Server) Restart() {
 	})
 }
 
+// Sync puts on the disk what writers that were killed have left uncommitted, so that no restart changes a file.
+func (s *Server) Sync() {
+	s.with(func() {
+		for _, f := range s.files[1:] {
+			f.commit()
+		}
+	})
+}
+
 // SetFull has every WRITE fail for want of space, or no longer.
 func (s *Server) SetFull(full bool) { s.with(func() { s.full = full }) }
 
