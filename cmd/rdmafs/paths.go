@@ -6,6 +6,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -17,9 +18,10 @@ import (
 
 	"rdmafs/internal/cli/tree"
 	"rdmafs/internal/options"
+	"rdmafs/internal/options/named"
 )
 
-const pathHelp = "Each path is a local one, host:/path or nfs://host[:port]/path. -o takes the options of `rdmafs mount --help`."
+const pathHelp = "Each path is a local one, host:/path, nfs://host[:port]/path, or NAME:relative/path on a named export.\n-o takes the options of `rdmafs mount --help`."
 
 // pathRun is one run of a command that takes local paths and host:/path alike.
 type pathRun struct {
@@ -41,6 +43,9 @@ func onPaths(flags *pflag.FlagSet, log *logrus.Logger, status int, work func(r *
 
 func runOnPaths(ctx context.Context, log *logrus.Logger, list string, status int, operands []string, work func(*pathRun, []string) error) error {
 	settings, err := options.Parse("loglevel=warn," + list)
+	if err != nil && slices.ContainsFunc(operands, named.IsPath) { // The export's own options may complete the list.
+		settings, err = options.ParsePart("loglevel=warn," + list)
+	}
 	if err != nil {
 		return usagef("%w", err)
 	}

@@ -72,7 +72,7 @@ func (m *Mount) applyUnknown(name, value string) error {
 }
 
 // nearestName returns the option that a mistyped name most likely stands for, or "".
-func nearestName(typed string) (nearest string) {
+func nearestName(typed string) string {
 	var names []string
 	for _, option := range Table {
 		names = append(names, option.Names...)
@@ -83,10 +83,15 @@ func nearestName(typed string) (nearest string) {
 			names = append(names, name)
 		}
 	}
+	return Nearest(typed, names)
+}
+
+// Nearest returns the word that a mistyped one most likely stands for, or "" if none is close.
+func Nearest(typed string, words []string) (nearest string) {
 	least := min(len(typed)/2, 3) + 1
-	for _, name := range names {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(typed), name); distance < least {
-			nearest, least = name, distance
+	for _, word := range words {
+		if distance := levenshtein.ComputeDistance(strings.ToLower(typed), strings.ToLower(word)); distance < least {
+			nearest, least = word, distance
 		}
 	}
 	return nearest

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -194,6 +195,15 @@ const backgroundRetry = 10000 * time.Minute
 
 // Parse reads a comma-separated list. As in mount(8), the last of two settings wins.
 func Parse(list string) (*Mount, error) {
+	m, err := ParsePart(list)
+	if err != nil {
+		return nil, err
+	}
+	return m, m.reconcile()
+}
+
+// ParsePart reads a list that another may complete. It checks each option, but not that they fit together.
+func ParsePart(list string) (*Mount, error) {
 	m := &Mount{}
 	for _, option := range Table {
 		if option.Default != "" && option.Value != "" {
@@ -210,7 +220,12 @@ func Parse(list string) (*Mount, error) {
 			return nil, err
 		}
 	}
-	return m, m.reconcile()
+	return m, nil
+}
+
+// Join makes one list of several, in which the later ones win.
+func Join(lists ...string) string {
+	return strings.Join(slices.DeleteFunc(slices.Clone(lists), func(list string) bool { return list == "" }), ",")
 }
 
 // Split returns the items of a list. A comma between double quotes does not end one.
@@ -226,6 +241,19 @@ func Split(list string) []string {
 		}
 	}
 	return items
+}
+
+// Anchor rewrites a list so that its relative paths start from dir, whatever the working directory is.
+func Anchor(list, dir string) string {
+	items := Split(list)
+	for i, item := range items {
+		name, value, _ := strings.Cut(item, "=")
+		value = strings.Trim(value, `"`)
+		if option := find(name); option != nil && (option.Value == "PATH" || option.Value == "FILE") && value != "" && !filepath.IsAbs(value) {
+			items[i] = name + `="` + filepath.Join(dir, strings.TrimPrefix(value, "~/")) + `"`
+		}
+	}
+	return Join(items...)
 }
 
 func (m *Mount) apply(item string) error {

@@ -24,6 +24,7 @@ import (
 	"rdmafs/internal/nfs/convoy"
 	"rdmafs/internal/nfs/local"
 	"rdmafs/internal/options"
+	"rdmafs/internal/options/named"
 )
 
 // listTimeout bounds asking for a list of exports, which a firewall may silently drop.
@@ -47,10 +48,9 @@ type Location struct {
 
 // Sites connects to each export once, when a path on it is first asked for.
 type Sites struct {
-	list     string
-	settings *options.Mount
-	log      *logrus.Logger
-	local    *Site
+	list  string
+	log   *logrus.Logger
+	local *Site
 
 	// turn admits one caller that may dial. mu guards the rest, and is not held across a call.
 	turn     *semaphore.Weighted
@@ -59,9 +59,11 @@ type Sites struct {
 	attached []*export.Export
 }
 
+// server is a host with the options that it is reached by. Two named exports with different ones share no connection.
 type server struct {
-	host string
-	port uint16
+	host    string
+	port    uint16
+	options string
 }
 
 // exports is what is known of one server.
@@ -70,10 +72,9 @@ type exports struct {
 	connected []*Site
 }
 
-// NewSites takes the mount options for every export.
+// NewSites takes the mount options for every export. They are applied after a named export's own.
 func NewSites(list string, log *logrus.Logger) (*Sites, error) {
-	settings, err := options.Parse(list)
-	if err != nil {
+	if _, err := options.ParsePart(list); err != nil {
 		return nil, err
 	}
 	here, err := local.New()
@@ -81,7 +82,7 @@ func NewSites(list string, log *logrus.Logger) (*Sites, error) {
 		return nil, err
 	}
 	return &Sites{
-		list: list, settings: settings, log: log, turn: semaphore.NewWeighted(1), servers: map[server]*exports{},
+		list: list, log: log, turn: semaphore.NewWeighted(1), servers: map[server]*exports{},
 		local: &Site{Root: engine.Root{Ops: here, Handle: here.Root().Handle, Absolute: true}},
 	}, nil
 }
@@ -97,20 +98,48 @@ func (s *Sites) Close() {
 	}
 }
 
-// Locate reads an operand.
-func (s *Sites) Locate(ctx context.Context, operand string) (Location, error) {
-	source, err := options.ParseSource(operand)
-	if err == nil {
-		at, err := s.LocateRemote(ctx, source)
+// Locate reads an operand: host:/path, a URL, NAME:path or a local path.
+func (s *Sites) Locate(ctx context.Context, operand string) (at Location, err error) {
+	source, malformed := options.ParseSource(operand)
+	if malformed == nil {
+		at, err = s.LocateRemote(ctx, source)
 		at.Name = operand
-		return at, err
+		return at, named.Explain(source, err)
 	}
-	if first, _, _ := strings.Cut(operand, "/"); strings.Contains(first, ":") {
-		if _, absent := os.Lstat(first); absent != nil {
-			return Location{}, fmt.Errorf("write host:/path for a server's file, or ./%s for a local one", operand)
-		}
+	first, _, _ := strings.Cut(operand, "/")
+	if !strings.Contains(first, ":") {
+		return s.LocateLocal(operand)
 	}
-	return s.LocateLocal(operand)
+	name, relative, isNamed := named.Split(operand)
+	_, absent := os.Lstat(first)
+	switch {
+	case absent == nil && isNamed && named.Exists(name):
+		return Location{}, fmt.Errorf("%q is both a local file and a path on the export %q: write ./ before it for the file, or rename the file", first, name)
+	case absent == nil:
+		return s.LocateLocal(operand)
+	case !isNamed:
+		return Location{}, fmt.Errorf("write host:/path for a server's file, or %q for a local one", "./"+operand)
+	}
+	found, err := named.Find(name)
+	if errors.Is(err, named.ErrUnknown) {
+		err = fmt.Errorf("%w; write host:/path for a server's file, or %q for a local one", err, "./"+operand)
+	}
+	if err != nil {
+		return Location{}, err
+	}
+	return s.LocateNamed(ctx, found, relative)
+}
+
+// LocateNamed finds a path below a named export's source. The empty path is the same as ".".
+func (s *Sites) LocateNamed(ctx context.Context, export *named.Export, relative string) (Location, error) {
+	source, err := options.ParseSource(export.Source)
+	if err != nil {
+		return Location{}, err
+	}
+	source.Path += "/" + cmp.Or(relative, ".")
+	at, err := s.locate(ctx, source, options.Join(export.Options, s.list))
+	at.Name = export.Name + ":" + relative
+	return at, err
 }
 
 // LocateLocal takes a path on this machine.
@@ -134,11 +163,15 @@ func within(path, top []string) bool {
 
 // LocateRemote finds the export that a path lies in, at any depth.
 func (s *Sites) LocateRemote(ctx context.Context, source options.Source) (Location, error) {
-	path := names(source.Path)
-	site := s.known(source, path)
+	return s.locate(ctx, source, s.list)
+}
+
+func (s *Sites) locate(ctx context.Context, source options.Source, list string) (Location, error) {
+	key, path := server{source.Host, source.Port, list}, names(source.Path)
+	site := s.known(key, path)
 	if site == nil {
 		var err error
-		if site, err = s.connect(ctx, source, path); err != nil {
+		if site, err = s.connect(ctx, key, path); err != nil {
 			return Location{}, err
 		}
 	}
@@ -152,10 +185,10 @@ func (s *Sites) LocateRemote(ctx context.Context, source options.Source) (Locati
 }
 
 // known returns nil unless the path's export is connected.
-func (s *Sites) known(source options.Source, path []string) *Site {
+func (s *Sites) known(key server, path []string) *Site {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if e := s.servers[server{source.Host, source.Port}]; e != nil {
+	if e := s.servers[key]; e != nil {
 		top, listed := e.covering(path)
 		for _, site := range e.connected {
 			if listed && slices.Equal(site.Top, top) || !listed && within(path, site.Top) {
@@ -176,47 +209,49 @@ func (e *exports) covering(path []string) (top []string, found bool) {
 	return top, found
 }
 
-func (s *Sites) connect(ctx context.Context, source options.Source, path []string) (*Site, error) {
+func (s *Sites) connect(ctx context.Context, key server, path []string) (*Site, error) {
 	if err := s.turn.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	defer s.turn.Release(1)
-	if site := s.known(source, path); site != nil {
+	if site := s.known(key, path); site != nil {
 		return site, nil
 	}
-	list := s.list
-	if source.Port != 0 {
-		list = fmt.Sprintf("port=%d,%s", source.Port, list)
+	source, list := options.Source{Host: key.host, Path: "/"}, key.options
+	if key.port != 0 {
+		list = fmt.Sprintf("port=%d,%s", key.port, list)
 	}
-	e := s.exportsOf(ctx, source)
+	settings, err := options.Parse(list)
+	if err != nil {
+		return nil, refusal(err.Error())
+	}
+	e := s.exportsOf(ctx, key, source, settings.Server)
 	// Without a list, the path is tried from the top: version 4 has a root above its exports, and version 3 refuses all but them.
 	first, last := 0, len(path)
 	if top, listed := e.covering(path); listed {
 		first, last = len(top), len(top)
 	}
-	var refusal error
+	var refused error
 	for depth := first; depth <= last; depth++ {
 		source.Path = "/" + strings.Join(path[:depth], "/")
 		attached, err := export.Dial(ctx, source.String(), list, s.log)
 		if err == nil {
-			return s.add(e, attached, path[:depth]), nil
+			return s.add(e, attached, path[:depth], settings), nil
 		}
-		refusal = err
+		refused = err
 		if !errors.Is(err, syscall.ENOENT) && !errors.Is(err, os.ErrPermission) {
 			break
 		}
 	}
-	return nil, refusal
+	return nil, refused
 }
 
 // exportsOf asks a server's MOUNT service once. One that has only version 4 need not have it.
-func (s *Sites) exportsOf(ctx context.Context, source options.Source) *exports {
-	key := server{source.Host, source.Port}
+func (s *Sites) exportsOf(ctx context.Context, key server, source options.Source, settings options.Server) *exports {
 	if e := s.servers[key]; e != nil {
 		return e
 	}
-	e, settings := &exports{}, s.settings.Server
-	settings.Port = cmp.Or(settings.Port, source.Port)
+	e := &exports{}
 	if target, err := attach.NewTarget(source.String(), settings, s.log); err == nil {
 		asking, cancel := context.WithTimeout(ctx, listTimeout)
 		defer cancel()
@@ -234,9 +269,9 @@ func (s *Sites) exportsOf(ctx context.Context, source options.Source) *exports {
 	return e
 }
 
-func (s *Sites) add(e *exports, attached *export.Export, top []string) *Site {
+func (s *Sites) add(e *exports, attached *export.Export, top []string, settings *options.Mount) *Site {
 	ops := convoy.Wrap(attached.Ops)
-	site := &Site{Root: engine.Root{Ops: ops, Handle: ops.Root().Handle}, Top: top, here: s.local, Remote: true, ReadOnly: s.settings.Kernel.Flags&syscall.MS_RDONLY != 0}
+	site := &Site{Root: engine.Root{Ops: ops, Handle: ops.Root().Handle}, Top: top, here: s.local, Remote: true, ReadOnly: settings.Kernel.ReadOnly()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e.connected = append(e.connected, site)
@@ -250,13 +285,24 @@ func (l Location) find(ctx context.Context, last engine.LastLink) (*engine.Node,
 	if err != nil {
 		return nil, nil, err
 	}
-	return &engine.Node{Item: engine.Item{Name: l.Name, Entry: p.Entry}}, p, nil
+	return &engine.Node{Item: engine.Item{Name: l.stem(), Entry: p.Entry}}, p, nil
+}
+
+// stem is the name that the paths below a location start with. After NAME: alone, a slash would make NAME a host.
+func (l Location) stem() string {
+	if _, relative, isNamed := named.Split(l.Name); isNamed && l.Remote && relative == "" {
+		return l.Name + "."
+	}
+	return l.Name
 }
 
 // base is the name that a copy into a directory gets. It is not a valid one for "/", "." and "..".
 func (l Location) base() string {
 	if source, err := options.ParseSource(l.Name); err == nil && l.Remote {
 		return path.Base(source.Path)
+	}
+	if _, relative, isNamed := named.Split(l.Name); isNamed && l.Remote {
+		return path.Base(relative)
 	}
 	return path.Base(l.Name)
 }
