@@ -25,6 +25,7 @@ import (
 	"rdmafs/internal/nfs/local"
 	"rdmafs/internal/options"
 	"rdmafs/internal/options/named"
+	"rdmafs/internal/stats"
 )
 
 // listTimeout bounds asking for a list of exports, which a firewall may silently drop.
@@ -36,6 +37,8 @@ type Site struct {
 	// Top is the export's path on its server.
 	Top              []string
 	Remote, ReadOnly bool
+	// Report returns an export's state and counters.
+	Report func() *stats.Report
 	// here is this machine's site, for an export.
 	here *Site
 }
@@ -272,6 +275,7 @@ func (s *Sites) exportsOf(ctx context.Context, key server, source options.Source
 func (s *Sites) add(e *exports, attached *export.Export, top []string, settings *options.Mount) *Site {
 	ops := convoy.Wrap(attached.Ops)
 	site := &Site{Root: engine.Root{Ops: ops, Handle: ops.Root().Handle}, Top: top, here: s.local, Remote: true, ReadOnly: settings.Kernel.ReadOnly()}
+	site.Report = attached.Report
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e.connected = append(e.connected, site)

@@ -81,6 +81,11 @@ func Exists(name string) bool { return slices.Contains(Names(), name) }
 // Find reads a name's file.
 func Find(name string) (*Export, error) { return findIn(directories(), name) }
 
+// FindFor is Find on behalf of another process, whose directory for configuration may differ from ours.
+func FindFor(config, name string) (*Export, error) {
+	return findIn([]string{filepath.Join(config, "rdmafs"), siteDir}, name)
+}
+
 func findIn(dirs []string, name string) (*Export, error) {
 	if !isName(name) {
 		return nil, fmt.Errorf("%w %q: a name has no slash, colon or bracket", ErrUnknown, name)
