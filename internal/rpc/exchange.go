@@ -67,11 +67,14 @@ func (c *Client) call(ctx context.Context, call *Call, send func(*exchange) (*Re
 	started := time.Now()
 	x := c.newExchange(call)
 	x.counters = c.config.Stats.Operations.Named(call.Procedure.Name)
+	c.config.Stats.Waiting.Begin(started)
 	reply, err := send(x)
+	took := time.Since(started)
+	c.config.Stats.Waiting.End(started.Add(took))
 
 	c.config.Stats.Calls.Inc()
 	x.counters.Count.Inc()
-	x.counters.TotalTime.Add(time.Since(started).Microseconds())
+	x.counters.TotalTime.Add(took.Microseconds())
 	if x.attempts > 0 {
 		x.counters.QueueTime.Add(x.lastSent.Sub(started).Microseconds())
 	}

@@ -20,6 +20,7 @@ type Client struct {
 	Interrupts Counter `json:"interrupts"`
 
 	Operations Operations `json:"operations"`
+	Waiting    Waiting    `json:"-"`
 }
 
 // Operation counts the calls of one procedure. Times are totals, in microseconds.

@@ -23,6 +23,7 @@ import (
 	"rdmafs/internal/nfs/v3/nlm"
 	nfs4 "rdmafs/internal/nfs/v4"
 	"rdmafs/internal/options"
+	"rdmafs/internal/rdma/providers"
 	"rdmafs/internal/rpc"
 	"rdmafs/internal/rpc/gss"
 	"rdmafs/internal/rpc/rpcsec"
@@ -134,15 +135,23 @@ func (t *Target) attachHere(ctx context.Context) (_ *Export, err error) {
 	// Finding the way is no failure.
 	export.counters.FailedConnects.Store(0)
 	export.counters.BadCalls.Store(0)
-	way := export.way()
+	t.announce(export, passed, providers.Devices())
+	return export, nil
+}
+
+// announce names the transport in one line. That is a warning if the machine has RDMA devices, and TCP was nobody's choice.
+func (t *Target) announce(export *Export, passed routesError, devices []string) {
+	way, level := export.way(), logrus.InfoLevel
+	if export.provider == "" && t.Settings.Protocol != options.TCP && len(devices) > 0 {
+		way, level = fmt.Sprintf("%s, although this machine has the RDMA device %s", way, strings.Join(devices, ", ")), logrus.WarnLevel
+	}
 	if len(passed) > 0 {
 		way += "; not " + passed.Error()
 	}
 	if principal := export.Principal(); principal != "" {
 		way = fmt.Sprintf("%s; sec=%v as %s", way, export.flavor, principal)
 	}
-	t.Log.Infof("%v: NFS %s over %s", t.Source, export.Ops.Limits().Version, way)
-	return export, nil
+	t.Log.Logf(level, "%v: NFS %s over %s", t.Source, export.Ops.Limits().Version, way)
 }
 
 // enter attaches at one of a name's addresses, and says why not on the routes that it has passed.

@@ -22,6 +22,9 @@ func Names() []string {
 	return names
 }
 
+// Devices names the machine's RDMA devices.
+func Devices() []string { return verbs.DeviceNames() }
+
 // ByName returns the provider that the provider= option calls name.
 func ByName(name string) (rdma.Provider, error) {
 	for _, provider := range All() {

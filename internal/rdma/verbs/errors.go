@@ -39,6 +39,14 @@ func kernelDevices() []os.DirEntry {
 	return entries
 }
 
+// DeviceNames names the machine's RDMA devices, whether or not this process can use them.
+func DeviceNames() (names []string) {
+	for _, device := range kernelDevices() {
+		names = append(names, device.Name())
+	}
+	return names
+}
+
 // explainNoDevices says why libibverbs lists no device.
 func explainNoDevices() error {
 	known := kernelDevices()
