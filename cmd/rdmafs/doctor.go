@@ -21,7 +21,7 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "doctor [SOURCE]", Args: cobra.MaximumNArgs(1),
 		Short:             "Check each step of a mount, and say how to fix what fails.",
-		ValidArgsFunction: manual.Operands(manual.Hosts),
+		ValidArgsFunction: manual.Operands(manual.Sources),
 	}
 	list := optionsFlag(cmd.Flags())
 	measure := cmd.Flags().Bool("speed", false, "check and measure transfers instead, in under a minute, in a scratch directory of the export")
@@ -30,19 +30,12 @@ func doctorCommand() *cobra.Command {
 		if *measure && len(operands) == 0 || *asJSON && !*measure {
 			return usagef("usage: rdmafs doctor --speed [--json] [-o OPTIONS] SOURCE")
 		}
-		source := ""
-		settings, err := options.Parse(list())
-		if len(operands) > 0 {
-			source = operands[0]
-			settings, err = parseMount(source, list())
-		} else if err != nil {
-			err = usagef("%w", err)
-		}
+		source, merged, settings, err := doctorTarget(operands, list())
 		if err != nil {
 			return err
 		}
 		if *measure {
-			return measureSpeed(cmd.Context(), source, list(), *asJSON)
+			return measureSpeed(cmd.Context(), source, merged, *asJSON)
 		}
 		healthy := doctor.Examine(cmd.Context(), source, settings, func(f doctor.Finding) {
 			fmt.Printf("%-4s  %-16s %s\n", f.Verdict, f.Step, printable(f.Text))
@@ -53,6 +46,20 @@ func doctorCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
+}
+
+// doctorTarget returns no source if only this machine is to be examined.
+func doctorTarget(operands []string, list string) (source, merged string, settings *options.Mount, err error) {
+	if len(operands) == 0 {
+		if settings, err = options.Parse(list); err != nil {
+			err = usagef("%w", err)
+		}
+		return "", list, settings, err
+	}
+	if source, merged, err = expandSource(operands[0], list); err == nil {
+		settings, err = parseMount(source, merged)
+	}
+	return source, merged, settings, err
 }
 
 // measureSpeed prints nothing until the scratch directory is gone, since a closed pipe would end the process.

@@ -13,18 +13,26 @@ import (
 
 	"rdmafs/internal/cli/manual"
 	"rdmafs/internal/nfs/attach"
+	"rdmafs/internal/options/named"
 )
 
 func exportsCommand(log *logrus.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "exports HOST", Args: cobra.ExactArgs(1),
 		Short:             "List what a server exports, and to whom.",
-		ValidArgsFunction: manual.Operands(manual.Hosts),
+		ValidArgsFunction: manual.Operands(manual.Sources),
 	}
 	list := optionsFlag(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, operands []string) error {
 		source := rootOf(operands[0])
-		settings, err := parseMount(source, list())
+		if name, _, isNamed := named.Split(operands[0]); isNamed && named.Exists(name) { // host: is a host otherwise.
+			source = operands[0]
+		}
+		source, merged, err := expandSource(source, list())
+		if err != nil {
+			return err
+		}
+		settings, err := parseMount(source, merged)
 		if err != nil {
 			return err
 		}

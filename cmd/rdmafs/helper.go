@@ -9,6 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
+	"rdmafs/internal/daemon"
 	"rdmafs/internal/daemon/mounts"
 	"rdmafs/internal/options"
 )
@@ -28,7 +29,10 @@ func helperCommand(log *logrus.Logger) *cobra.Command {
 	flags.StringP("types", "t", "", "ignored `TYPE`")
 	namespace := flags.StringP("namespace", "N", "", "refused: run mount under nsenter to use another `NAMESPACE`")
 	cmd.RunE = func(cmd *cobra.Command, operands []string) error {
-		config := mountConfig(operands, list(), log)
+		config := daemon.Config{Dir: operands[len(operands)-1], Options: list(), Log: log, Standalone: true}
+		if len(operands) > 1 {
+			config.Source = operands[0]
+		}
 		if *namespace != "" {
 			return usagef("-N is not supported: run `nsenter --mount=%s mount ...`", *namespace)
 		}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"path"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -29,13 +31,13 @@ func listCommand() *cobra.Command {
 			return printJSON(rows)
 		}
 		w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(w, "ID\tPID\tKIND\tSTATE\tSOURCE\tDIR")
+		fmt.Fprintln(w, "ID\tPID\tKIND\tSTATE\tSOURCE\tTRANSPORT\tDIR")
 		for _, r := range rows {
 			pid := "-"
 			if r.PID != 0 {
 				pid = fmt.Sprint(r.PID)
 			}
-			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", r.ID, pid, r.Kind, r.State, cmp.Or(r.Source, "-"), cmp.Or(r.MountPoint, "-"))
+			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", r.ID, pid, r.Kind, r.State, cmp.Or(r.Source, "-"), cmp.Or(r.Transport, "-"), cmp.Or(r.MountPoint, "-"))
 		}
 		return w.Flush()
 	}
@@ -52,6 +54,7 @@ type listRow struct {
 	MountPoint string       `json:"mount_point"`
 	Started    time.Time    `json:"started,omitzero"`
 	Build      string       `json:"build,omitempty"`
+	Transport  string       `json:"transport,omitempty"`
 }
 
 func rowOf(e control.Entry) listRow {
@@ -60,9 +63,22 @@ func rowOf(e control.Entry) listRow {
 		row.State = "dead"
 	} else if e.Report != nil {
 		row.State, row.Started, row.Build = "waiting", e.Report.Started, printable(e.Report.Build)
+		row.Transport = printable(transportsInUse(e.Report))
 		if e.Report.Stalled == "" && slices.ContainsFunc(e.Report.Connections, func(c stats.Connection) bool { return c.Up() }) {
 			row.State = "up"
 		}
 	}
 	return row
+}
+
+// transportsInUse is one word, such as rdma/verbs or tcp, so that scripts can count columns. It is empty while nothing is connected.
+func transportsInUse(report *stats.Report) string {
+	var names []string
+	for _, c := range report.Connections {
+		if c.Up() {
+			names = append(names, path.Join(c.Protocol, c.Provider))
+		}
+	}
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), ",")
 }

@@ -60,7 +60,7 @@ func dispatch(ctx context.Context, log *logrus.Logger) error {
 	case reexec.Keeper:
 		return endAs(job.Keep(log))
 	case reexec.JobDaemon:
-		return serveJob(log)
+		return serveJob()
 	case reexec.Watcher:
 		return watch(os.Args[1])
 	case reexec.Daemon:

@@ -27,38 +27,45 @@ func mountCommand(log *logrus.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "mount SOURCE DIR", Args: mountOperands,
 		Short: "Mount an export, and return when DIR is usable.",
-		Long: "DIR may be /dev/fd/N, a descriptor of /dev/fuse that another program has mounted.\n" +
+		Long: "For a named export, write `rdmafs mount NAME: [DIR]`. Its own DIR is made if need be, and -o is applied after its options.\n" +
+			"DIR may be /dev/fd/N, a descriptor of /dev/fuse that another program has mounted.\n" +
 			"`rdmafs mount DIR -o remount,OPTIONS` changes a live mount.",
-		ValidArgsFunction: manual.Operands(manual.Hosts, manual.Directories),
+		ValidArgsFunction: manual.Operands(manual.Sources, manual.Directories),
 	}
 	flags := cmd.Flags()
 	list := optionsFlag(flags)
 	foreground := flags.BoolP("foreground", "f", false, "serve the mount in this process, and log to standard error")
 	cmd.RunE = func(cmd *cobra.Command, operands []string) error {
-		config := mountConfig(operands, list(), log)
-		if asksForRemount(config.Options) {
-			return remount(cmd.Context(), config, false)
+		if asksForRemount(list()) {
+			return remountOperands(cmd.Context(), operands, list(), log)
+		}
+		config, err := mountConfig(operands, list(), log)
+		if err == nil && len(operands) == 1 {
+			err = makeMountPoint(config.Dir)
+		}
+		if err != nil {
+			return err
 		}
 		return mount(cmd.Context(), config, *foreground)
 	}
 	return cmd
 }
 
-// mountOperands lets a remount leave out the source, since the mount that it names has one.
+// mountOperands lets a remount leave out the source, since the mount that it names has one, and a named export its directory.
 func mountOperands(cmd *cobra.Command, operands []string) error {
-	if lists, _ := cmd.Flags().GetStringArray("options"); slices.ContainsFunc(lists, asksForRemount) {
+	if lists, _ := cmd.Flags().GetStringArray("options"); slices.ContainsFunc(lists, asksForRemount) || len(operands) > 0 && isBareName(operands[0]) {
 		return cobra.RangeArgs(1, 2)(cmd, operands)
 	}
 	return cobra.ExactArgs(2)(cmd, operands)
 }
 
-// mountConfig takes SOURCE DIR, or the DIR alone of a remount.
-func mountConfig(operands []string, list string, log *logrus.Logger) daemon.Config {
-	config := daemon.Config{Dir: operands[len(operands)-1], Options: list, Log: log, Standalone: true}
-	if len(operands) > 1 {
-		config.Source = operands[0]
+// mountConfig takes SOURCE DIR, or NAME: alone.
+func mountConfig(operands []string, list string, log *logrus.Logger) (config daemon.Config, err error) {
+	config = daemon.Config{Dir: operands[len(operands)-1], Log: log, Standalone: true}
+	if config.Source, config.Options, err = expandSource(operands[0], list); err == nil && len(operands) == 1 {
+		config.Dir, err = expandDir(operands[0])
 	}
-	return config
+	return config, err
 }
 
 // optionsFlag defines -o, and returns a function that gives all its lists as one.

@@ -31,13 +31,23 @@ type pathRun struct {
 	out   *bufio.Writer
 	// failed says that something has been complained of.
 	failed atomic.Bool
+	patterns
 }
 
-// onPaths gives such a command its -o, and coreutils' status for any failure.
+// onPaths gives such a command its -o and --glob, and coreutils' status for any failure.
 func onPaths(flags *pflag.FlagSet, log *logrus.Logger, status int, work func(r *pathRun, operands []string) error) func(*cobra.Command, []string) error {
 	list := optionsFlag(flags)
+	glob := flags.Bool("glob", false, "expand *, ? and [...] in paths on a server; quote them from the shell")
 	return func(cmd *cobra.Command, operands []string) error {
-		return runOnPaths(cmd.Context(), log, list(), status, operands, work)
+		return runOnPaths(cmd.Context(), log, list(), status, operands, func(r *pathRun, operands []string) error {
+			r.glob = *glob
+			r.lenient, _ = flags.GetBool("force") // Most commands have none.
+			expanded, err := r.expand(cmd, operands)
+			if err != nil {
+				return err
+			}
+			return r.withHint(work(r, expanded), operands[:max(len(operands)-1, 0)]...)
+		})
 	}
 }
 
@@ -72,14 +82,18 @@ func runOnPaths(ctx context.Context, log *logrus.Logger, list string, status int
 func (r *pathRun) complain(action, name string, err error) {
 	r.failed.Store(true)
 	if r.ctx.Err() == nil {
-		r.log.Errorf("cannot %s %q: %s", action, name, strings.ReplaceAll(err.Error(), "\n", "; "))
+		r.log.Errorf("cannot %s %q: %s", action, name, strings.ReplaceAll(r.withHint(err, name).Error(), "\n", "; "))
 	}
 }
 
 // locate leaves out the operands that lead nowhere.
 func (r *pathRun) locate(operands []string) (found []tree.Location) {
 	for _, operand := range operands {
-		if at, err := r.sites.Locate(r.ctx, operand); err != nil {
+		if slices.Contains(r.unmatched, operand) {
+			if !r.lenient {
+				r.complain("find", operand, errNoMatch)
+			}
+		} else if at, err := r.sites.Locate(r.ctx, operand); err != nil {
 			r.complain("reach", operand, err)
 		} else {
 			found = append(found, at)

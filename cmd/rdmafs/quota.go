@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"rdmafs/internal/nfs/attach"
 	"rdmafs/internal/nfs/rquota"
 	"rdmafs/internal/options"
+	"rdmafs/internal/options/named"
 	"rdmafs/internal/sys/accounts"
 )
 
@@ -51,10 +53,13 @@ func quotaCommand(log *logrus.Logger) *cobra.Command {
 	return cmd
 }
 
-// sourceOf takes a source or any path in a mount. For a mount it returns the options that lead to its RQUOTA service too.
+// sourceOf takes a source, a named export or any path in a mount. For a mount it returns the options that lead to its RQUOTA service too.
 func sourceOf(operand string) (source, list string, _ error) {
 	if _, err := options.ParseSource(operand); err == nil {
 		return operand, "", nil
+	}
+	if first, _, _ := strings.Cut(operand, "/"); named.IsPath(operand) && !isLocal(first) {
+		return expandSource(operand, "")
 	}
 	entry, err := control.Holding(operand)
 	if err != nil {

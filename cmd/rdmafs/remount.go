@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sirupsen/logrus"
+
 	"rdmafs/internal/daemon"
 	"rdmafs/internal/daemon/control"
 	"rdmafs/internal/options"
@@ -16,6 +18,18 @@ import (
 const quietRemount = 3 * time.Second
 
 func asksForRemount(list string) bool { return slices.Contains(options.Split(list), "remount") }
+
+// remountOperands takes [SOURCE] DIR. A named export's options are left out, since they would undo an earlier remount.
+func remountOperands(ctx context.Context, operands []string, list string, log *logrus.Logger) (err error) {
+	config := daemon.Config{Options: list, Log: log}
+	if config.Dir, err = expandDir(operands[len(operands)-1]); err == nil && len(operands) > 1 {
+		config.Source, _, err = expandSource(operands[0], "")
+	}
+	if err != nil {
+		return err
+	}
+	return remount(ctx, config, false)
+}
 
 // remount changes a live mount, or if fake only checks that there is one. The source may be empty.
 func remount(ctx context.Context, config daemon.Config, fake bool) error {

@@ -24,7 +24,8 @@ var errOperands = errors.New("wrong operands")
 func rootCommand(log *logrus.Logger, program string, args []string) *cobra.Command {
 	root := &cobra.Command{
 		Use: "rdmafs SOURCE DIR", Short: "rdmafs mounts NFS exports over RDMA, without root.",
-		Long: "SOURCE is host:/path, [ipv6]:/path or nfs://host[:port]/path.",
+		Long: "SOURCE is host:/path, [ipv6]:/path or nfs://host[:port]/path.\n" +
+			"NAME: is the export that NAME.conf describes, in ~/.config/rdmafs or /etc/rdmafs, with the lines SOURCE=, DIR= and OPTIONS=.",
 		// A mistyped command is reported as that, and not by the first of its flags.
 		DisableFlagParsing: true, Args: cobra.ArbitraryArgs, RunE: runWithoutCommand, SuggestionsMinimumDistance: 2,
 		// main reports each error, in one line.
@@ -43,7 +44,7 @@ func rootCommand(log *logrus.Logger, program string, args []string) *cobra.Comma
 		root.SetArgs(append([]string{"mount"}, args...))
 	} else {
 		root.AddCommand(runCommand(log), mountCommand(log), unmountCommand(log), listCommand(), serveCommand(log), statsCommand(), topCommand(log),
-			cpCommand(log), lsCommand(log), catCommand(log), duCommand(log), rmCommand(log), warmCommand(log), quotaCommand(log),
+			cpCommand(log), lsCommand(log), catCommand(log), duCommand(log), mkdirCommand(log), rmCommand(log), warmCommand(log), quotaCommand(log),
 			doctorCommand(), exportsCommand(log), completionCommand(), manualCommand(log), pythonCommand(log))
 		root.SetArgs(spellOut(args))
 	}

@@ -10,6 +10,7 @@ import (
 )
 
 func TestComplete(t *testing.T) {
+	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
 	// The number is the directive that the scripts act on.
 	for typed, want := range map[string]string{
 		"s":                          "serve stats :4",
@@ -32,6 +33,8 @@ func TestComplete(t *testing.T) {
 		"umount /mnt ":               "--force -f --help :4",
 		"cp a b ":                    ":0",
 		"run a:/ b -- ls -":          ":0",
+		"run a:/ b c:/ ":             ":16",
+		"run a:/ b ":                 ":256",
 		"completion z":               "zsh :4",
 	} {
 		var out strings.Builder

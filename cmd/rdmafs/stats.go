@@ -38,7 +38,7 @@ func statsCommand() *cobra.Command {
 		if profiling {
 			return printProfile(cmd.Context(), operands[0], profile)
 		}
-		mount, err := control.Holding(operands[0])
+		mount, err := findMount(operands[0], control.Holding)
 		if err != nil {
 			return err
 		}
@@ -78,7 +78,7 @@ func printProfile(ctx context.Context, dir string, request control.ProfileReques
 	if term.IsTerminal(int(os.Stdout.Fd())) {
 		return usagef("a profile is not text: send it to a file, as with >%s.pprof", request.Kind)
 	}
-	mount, err := control.Holding(dir)
+	mount, err := findMount(dir, control.Holding)
 	if err != nil {
 		return err
 	}

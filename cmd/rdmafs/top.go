@@ -37,7 +37,7 @@ func topCommand(log *logrus.Logger) *cobra.Command {
 		if flags.Changed("count") && *count < 1 {
 			return usagef("--count takes 1 or more, not %d", *count)
 		}
-		mount, err := control.Holding(operands[0])
+		mount, err := findMount(operands[0], control.Holding)
 		if err != nil {
 			return err
 		}

@@ -31,7 +31,7 @@ func unmountCommand(log *logrus.Logger) *cobra.Command {
 	}
 	force := cmd.Flags().BoolP("force", "f", false, "unmount even if busy, and drop the data that the server does not take within two seconds")
 	cmd.RunE = func(cmd *cobra.Command, operands []string) error {
-		entry, err := control.Find(operands[0])
+		entry, err := findMount(operands[0], control.Find)
 		if err != nil {
 			return err
 		}
@@ -235,7 +235,9 @@ func (u *unmounter) awaitEnd(ctx context.Context, ending *control.Answer) error 
 	if err != nil {
 		return err
 	}
-	process.AwaitExit(last.PID, exitTimeout)
+	if !last.Stays {
+		process.AwaitExit(last.PID, exitTimeout)
+	}
 	if last.Error != "" {
 		return fmt.Errorf("%s is unmounted, but %s", u.mount.Dir, last.Error)
 	}

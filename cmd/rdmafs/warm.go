@@ -25,13 +25,16 @@ func warmCommand(log *logrus.Logger) *cobra.Command {
 func warm(r *pathRun, operands []string) error {
 	var locations []tree.Location
 	for _, operand := range operands {
-		_, err := os.Stat(operand)
+		path, err := expandDir(operand)
+		if err == nil {
+			_, err = os.Stat(path)
+		}
 		var at tree.Location
 		if err == nil {
-			_, err = control.Holding(operand)
+			_, err = control.Holding(path)
 		}
 		if err == nil {
-			at, err = r.sites.LocateLocal(operand)
+			at, err = r.sites.LocateLocal(path)
 		}
 		if err != nil {
 			r.complain("warm", operand, err)

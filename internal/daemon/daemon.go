@@ -35,6 +35,8 @@ type Config struct {
 	// Standalone says that the mount is no job's: it is asked for and unmounted by itself. A signal then bars the
 	// directory beneath, and `rdmafs unmount` from another namespace detaches it instead of leaving it to fail requests.
 	Standalone bool
+	// SharesProcess says that the process serves other mounts too, and so may outlast this one.
+	SharesProcess bool
 	// Beneath is the directory, if the caller has opened it and then covered it.
 	Beneath *mounts.Beneath
 	// BeforeMount, if set, is called when the server has been reached, with the directory that is about to be covered.
@@ -47,9 +49,9 @@ type Daemon struct {
 	mount   mounts.Mount
 	started time.Time
 	// handed says that the mount was given as a descriptor, and so is not in mount.
-	handed, standalone bool
-	beneath            *mounts.Beneath
-	removeBuried       func()
+	handed, standalone, sharesProcess bool
+	beneath                           *mounts.Beneath
+	removeBuried                      func()
 
 	// remounting guards options and closing.
 	remounting sync.Mutex
@@ -81,7 +83,7 @@ func Start(ctx context.Context, config Config) (*Daemon, error) {
 	}
 	d := &Daemon{log: config.Log, started: time.Now(), export: export, removeBuried: func() {}, finished: make(chan struct{})}
 	_, d.handed = mounts.Descriptor(config.Dir)
-	d.options, d.standalone = config.Options, config.Standalone
+	d.options, d.standalone, d.sharesProcess = config.Options, config.Standalone, config.SharesProcess
 	d.left, d.leave = context.WithCancel(context.Background())
 	d.forced, d.force = context.WithCancel(context.Background())
 	d.patience, d.giveUp = context.WithCancel(context.Background())
@@ -227,6 +229,9 @@ func (d *Daemon) Leave(force bool) {
 
 // Finished implements control.Daemon.
 func (d *Daemon) Finished() <-chan struct{} { return d.finished }
+
+// SharesProcess implements control.Daemon.
+func (d *Daemon) SharesProcess() bool { return d.sharesProcess }
 
 // Outcome implements control.Daemon.
 func (d *Daemon) Outcome() error { return d.outcome }

@@ -18,7 +18,7 @@ type backlog struct {
 }
 
 func newBacklog() *backlog {
-	b := &backlog{limit: int32(min(max(memory.Room()/memory.BacklogShare/maxRequest, 2), 1<<20))}
+	b := &backlog{limit: int32(min(max(memory.RoomForMount()/memory.BacklogShare/maxRequest, 2), 1<<20))}
 	b.eased.L = &b.mu
 	return b
 }

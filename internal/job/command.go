@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
+
+	"rdmafs/internal/daemon/mounts"
 )
 
 // Exit statuses, as env(1) has them.
@@ -64,9 +67,9 @@ func explainSpawn(name string, err error) (Ending, error) {
 	return Ending{Status: cannotRun}, fmt.Errorf("cannot run %q: %w: give a program that you may execute", name, err)
 }
 
-// enterAgain moves a working directory at or below dir onto the mount, or relative paths would lead to the local disk.
-func enterAgain(workingDir, dir string) error {
-	if !strings.HasPrefix(workingDir+"/", strings.TrimSuffix(dir, "/")+"/") {
+// enterAgain moves a working directory at or below a mount point onto the mount, or relative paths would lead to the local disk.
+func enterAgain(workingDir string, all []Mount) error {
+	if !slices.ContainsFunc(all, func(m Mount) bool { return mounts.Within(workingDir, m.Dir) }) {
 		return nil
 	}
 	if err := syscall.Chdir(workingDir); err != nil {

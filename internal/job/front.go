@@ -43,17 +43,17 @@ type toFront struct {
 	Stopped int
 }
 
-// Run runs a command with a mount, and returns when the mount has gone, or has only other runs left to serve.
+// Run runs a command with its mounts, and returns when they have gone, or have only other runs left to serve.
 // What goes wrong after the keeper has started is reported by the keeper, and shows in the ending.
 func Run(config Config, command []string, log *logrus.Logger) (Ending, error) {
 	caught := make(chan os.Signal, signalBacklog)
 	catch(caught)
 	if name := launcherIn(command); name != "" {
 		log.Warnf("the tasks that %s starts elsewhere do not see this mount, and find the local disk under %s: "+
-			"turn it around, as in `%[1]s rdmafs run SOURCE DIR -- COMMAND`", name, config.Dir)
+			"turn it around, as in `%[1]s rdmafs run SOURCE DIR -- COMMAND`", name, config.dirs())
 	}
 	if config.Shared && userns.Carried() && !mounts.MayMount() {
-		log.Infof("the mount on %s is private, since none can be shared from within another private run", config.Dir)
+		log.Infof("the mount on %s is private, since none can be shared from within another private run", config.dirs())
 		config.Shared = false
 	}
 	b := &brief{Config: config, Front: os.Getpid(), Ignored: signals.Inherited}
@@ -62,7 +62,7 @@ func Run(config Config, command []string, log *logrus.Logger) (Ending, error) {
 	}
 	ending, err := runKeeper(b, command, caught)
 	if errors.Is(err, errForbidden) {
-		log.Warnf("%v, so %s is an ordinary mount, as with --shared", err, config.Dir)
+		log.Warnf("%v, so %s is an ordinary mount, as with --shared", err, config.dirs())
 		b.Shared, b.Namespace = true, namespace{}
 		return runKeeper(b, command, caught)
 	}
@@ -76,7 +76,7 @@ func runKeeper(b *brief, command []string, caught <-chan os.Signal) (Ending, err
 	}
 	defer keeper.close()
 	keeper.send(toKeeper{Brief: b})
-	daemon := 0
+	var daemons []int
 	for {
 		select {
 		case sig := <-caught:
@@ -85,14 +85,14 @@ func runKeeper(b *brief, command []string, caught <-chan os.Signal) (Ending, err
 			switch {
 			case !alive:
 				ending := endingOf(reexec.Wait(pid))
-				if daemon != 0 {
+				for _, daemon := range daemons {
 					reexec.Wait(daemon)
 				}
 				return ending, err
 			case message.Forbidden != "":
 				err = fmt.Errorf("%w (%s)", errForbidden, message.Forbidden)
 			case message.Daemon != 0:
-				daemon = message.Daemon
+				daemons = append(daemons, message.Daemon)
 			case message.Started:
 				letGo()
 			case message.Stopped == 0 || process.Stopped(message.Stopped):

@@ -5,18 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/sirupsen/logrus"
 
 	"rdmafs/internal/daemon"
-	"rdmafs/internal/daemon/mounts"
-	"rdmafs/internal/sys/reexec"
 	"rdmafs/internal/sys/socket"
 )
 
@@ -37,8 +33,9 @@ type fromDaemon struct {
 	Signal syscall.Signal
 	Ready  bool
 
-	Over  bool
-	Error string
+	Over    bool
+	Error   string
+	Traffic *traffic
 
 	Unwritten int64
 	Stalled   string
@@ -46,11 +43,14 @@ type fromDaemon struct {
 
 type keeperLink = link[toDaemon, fromDaemon]
 
-// host is the daemon's side: it admits keepers, and ends the mount with the last.
+// host is the daemon's side of one mount: it admits keepers, and ends the mount with the last.
 type host struct {
-	dir    string
-	terms  *request
-	losses losses
+	config   daemon.Config
+	listener *net.UnixListener
+	// starter leads to the keeper that started the daemon.
+	starter *keeperLink
+	terms   *request
+	losses  losses
 
 	// mounted is closed when daemon or refusal is set, and finished when the mount has gone and outcome is set.
 	mounted, finished chan struct{}
@@ -65,59 +65,38 @@ type host struct {
 	guests  sync.WaitGroup
 }
 
-// Serve is the whole life of a job's daemon. start makes the mount. What goes wrong with that is told to the keepers.
-func Serve(log *logrus.Logger, start func(context.Context, daemon.Config) (*daemon.Daemon, error)) error {
-	caught := make(chan os.Signal, signalBacklog)
-	catch(caught)
-	// The arguments and the files are those that startDaemon gives.
-	inherited := reexec.Adopt()
-	config := daemon.Config{Source: os.Args[1], Dir: os.Args[2], Options: os.Args[3], Log: log, Beneath: mounts.InheritBeneath(inherited.Files[1])}
-	socket := os.NewFile(uintptr(inherited.Files[0]), "listener")
-	listener, err := net.FileListener(socket)
-	if err != nil {
-		return fmt.Errorf("taking over the socket of the job's daemon: %w", err)
-	}
-	_ = socket.Close()
-	starter := newLink[toDaemon, fromDaemon](inherited.Parent)
+// run is the whole life of the mount.
+func (h *host) run(start Starter) {
+	var ctx context.Context
+	ctx, h.end = context.WithCancel(context.Background())
+	defer h.end()
+	h.receive(h.starter)
+	h.guests.Go(h.accept)
 
-	ctx, end := context.WithCancel(context.Background())
-	defer end()
-	h := &host{
-		dir: config.Dir, terms: newRequest(Config{Source: config.Source, Options: config.Options}),
-		mounted: make(chan struct{}), finished: make(chan struct{}), keepers: map[*keeperLink]bool{}, end: end,
-	}
-	go h.testify(caught)
-	h.receive(starter)
-	h.guests.Go(func() { h.accept(listener.(*net.UnixListener)) })
-
-	if h.daemon, h.refusal = start(ctx, config); h.refusal == nil {
+	if h.daemon, h.refusal = start(ctx, h.config); h.refusal == nil {
 		h.daemon.OnLoss(h.losses.add)
 	}
-	letGo()
 	close(h.mounted)
 	if h.refusal == nil {
 		h.outcome = h.daemon.RunForJob(ctx)
 	}
 	close(h.finished)
-	_ = listener.Close()
+	_ = h.listener.Close()
 	h.guests.Wait()
-	return nil
 }
 
-// testify tells the keepers of each signal, for their relays.
-func (h *host) testify(caught <-chan os.Signal) {
-	for sig := range caught {
-		h.mu.Lock()
-		for keeper := range h.keepers {
-			go keeper.send(fromDaemon{Signal: sig.(syscall.Signal)}) // A stopped one must not hold up the rest.
-		}
-		h.mu.Unlock()
+// testify tells the keepers of a signal, for their relays.
+func (h *host) testify(sig syscall.Signal) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for keeper := range h.keepers {
+		go keeper.send(fromDaemon{Signal: sig}) // A stopped one must not hold up the rest.
 	}
 }
 
-func (h *host) accept(listener *net.UnixListener) {
+func (h *host) accept() {
 	for {
-		conn, err := listener.AcceptUnix()
+		conn, err := h.listener.AcceptUnix()
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
@@ -181,18 +160,20 @@ func (h *host) serve(keeper *keeperLink) {
 	mark := h.losses.mark()
 	asked := (<-keeper.in).Request
 	ready, err := h.greet(keeper, asked)
+	last := fromDaemon{Over: true}
 	if ready {
-		strays := watchForStrays(h.dir, h.daemon.Beneath(), asked.Inherited)
+		before := trafficOf(h.daemon.Report())
+		strays := watchForStrays(h.config.Dir, h.daemon.Beneath(), asked.Inherited)
 		keeper.send(fromDaemon{Ready: true})
 		select {
 		case <-keeper.in:
 		case <-h.finished:
 		}
 		err = errors.Join(h.seeOff(keeper, mark), strays.check())
+		last.Traffic = trafficOf(h.daemon.Report()).since(before)
 	} else {
 		h.dismiss(keeper)
 	}
-	last := fromDaemon{Over: true}
 	if err != nil {
 		last.Error = strings.ReplaceAll(err.Error(), "\n", "; ")
 	}
@@ -204,7 +185,7 @@ func (h *host) greet(keeper *keeperLink, asked *request) (ready bool, err error)
 	if asked == nil {
 		return false, nil
 	}
-	if err := h.terms.refuse(asked, h.dir); err != nil {
+	if err := h.terms.refuse(asked, h.config.Dir); err != nil {
 		return false, err
 	}
 	select {
@@ -221,7 +202,7 @@ func (h *host) seeOff(keeper *keeperLink, mark int) error {
 	if !h.dismiss(keeper) && !h.isFinished() {
 		if unwritten := h.daemon.Report().Cache.UnwrittenBytes.Load(); !flushed && unwritten > 0 {
 			return errors.Join(h.losses.since(mark),
-				fmt.Errorf("the server has not taken %s yet, which stays with the other runs that use %s", humanize.IBytes(uint64(unwritten)), h.dir))
+				fmt.Errorf("the server has not taken %s yet, which stays with the other runs that use %s", humanize.IBytes(uint64(unwritten)), h.config.Dir))
 		}
 		return h.losses.since(mark)
 	}

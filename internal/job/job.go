@@ -1,20 +1,22 @@
-// Package job runs a command with a mount that lasts exactly as long as the command and what it starts.
+// Package job runs a command with mounts that last exactly as long as the command and what it starts.
 //
 // That takes three processes beside the command, all of them this program:
 //
 //	front    what the user started. It passes its signals to the keeper, and stops and ends as the command does.
 //	keeper   in the job's namespaces and the front's process group. It joins a daemon or starts one, starts the
 //	         command, adopts its orphans, and leaves the daemon when the last has ended. It outlives a killed front.
-//	daemon   in a session of its own, so that Ctrl-Z does not stop it. It serves the mount until its
+//	daemon   in a session of its own, so that Ctrl-Z does not stop it. It serves each mount until its
 //	         last keeper has left, and no signal but SIGKILL ends it sooner. It is the front's child.
 //
-// A private mount and a shared one differ only in the namespaces, and in whether other keepers know the daemon's address.
+// A private mount and a shared one differ only in the namespaces, and in whether other keepers know the mount's address.
+// Each mount has an address of its own, so a keeper starts one daemon for those of its mounts that no other run has made.
 package job
 
 import (
 	"encoding/gob"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -24,10 +26,26 @@ import (
 	"rdmafs/internal/sys/signals"
 )
 
-// Config is what to mount where. Dir is canonical.
-type Config struct {
+// Mount is what to mount where. Dir is canonical.
+type Mount struct {
 	Source, Dir, Options string
-	Shared               bool
+	// Quiet leaves the mount out of the run's closing line.
+	Quiet bool
+}
+
+// Config is a run's mounts, none of which lies within another.
+type Config struct {
+	Mounts []Mount
+	Shared bool
+}
+
+// dirs names the directories, for a message.
+func (c Config) dirs() string {
+	var dirs []string
+	for _, mount := range c.Mounts {
+		dirs = append(dirs, mount.Dir)
+	}
+	return strings.Join(dirs, ", ")
 }
 
 // Ending is how a command ended: by Signal, unless that is 0, or else with Status.

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -14,7 +15,6 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
-	"rdmafs/internal/daemon/mounts"
 	"rdmafs/internal/sys/process"
 	"rdmafs/internal/sys/reexec"
 	"rdmafs/internal/sys/signals"
@@ -33,7 +33,9 @@ type keeper struct {
 	*brief
 	log   *logrus.Logger
 	front *link[toKeeper, toFront]
-	mount *member
+	// members has one for each mount, and news what their daemons say.
+	members []*member
+	news    chan news
 
 	caught, children chan os.Signal
 	relay            relay
@@ -48,11 +50,18 @@ type keeper struct {
 	ending             Ending
 }
 
+// news is a message about a mount, or else the word that its daemon has hung up.
+type news struct {
+	about   *member
+	message fromDaemon
+	hungUp  bool
+}
+
 // Keep is the whole life of a keeper. An error with the zero ending is a failure of the mount.
 func Keep(log *logrus.Logger) (Ending, error) {
 	runtime.LockOSThread() // Capabilities and the parent's death signal go by thread.
 	k := &keeper{
-		log: log, caught: make(chan os.Signal, signalBacklog), children: make(chan os.Signal, 1),
+		log: log, news: make(chan news), caught: make(chan os.Signal, signalBacklog), children: make(chan os.Signal, 1),
 		relay: relay{keeper: witness{}, daemon: witness{}},
 	}
 	catch(k.caught)
@@ -64,61 +73,137 @@ func Keep(log *logrus.Logger) (Ending, error) {
 	defer k.continueFront()
 
 	workingDir, _ := syscall.Getwd()
-	beneath, err := k.Namespace.prepare(k.Dir)
-	if k.Namespace.forbiddenBy(err) {
+	if err := k.prepare(); k.Namespace.forbiddenBy(err) {
 		k.front.send(toFront{Forbidden: err.Error()})
 		return Ending{}, nil
 	} else if err != nil {
 		return Ending{}, err
 	}
-	err = k.join(beneath)
-	beneath.Close()
-	if err != nil {
-		return Ending{}, err
-	}
-	if k.mount == nil || !k.mount.ready && k.mount.daemon == 0 {
-		return k.ending, nil // A signal came first. Another run's daemon, which may be stuck, holds nothing of this one's.
+	refusal := k.join()
+	for _, m := range k.members {
+		m.beneath.Close()
 	}
 	var failure error
-	if k.ending.Signal == 0 {
+	if refusal == nil && k.ending.Signal == 0 {
 		failure = k.start(workingDir, os.Args[1:])
 	}
+	ran := k.command != 0
 	k.started = true
 	letGo()
 	k.front.send(toFront{Started: true})
 	k.reap()
 	k.until(func() bool { return k.childless })
-	if err := k.leave(); err != nil {
+	lost := k.leave()
+	if line := closingLine(k.members); ran && line != "" {
+		k.log.Info(line)
+	}
+	if err := cmp.Or(refusal, lost); err != nil {
 		return Ending{}, err
 	}
 	return k.ending, failure
 }
 
-// join returns when the mount is usable, or a signal has ended the wait for it.
-func (k *keeper) join(beneath *mounts.Beneath) (err error) {
-	for range joinTries {
-		k.mount, err = approach(k.Config, beneath, k.log)
-		if err != nil && !errors.Is(err, errNoAnswer) {
+func (k *keeper) prepare() error {
+	if err := k.Namespace.prepare(); err != nil {
+		return err
+	}
+	for _, mount := range k.Mounts {
+		beneath, err := k.Namespace.guard(mount.Dir)
+		if err != nil {
 			return err
 		}
-		if err == nil {
-			if k.mount.daemon != 0 {
-				k.front.send(toFront{Daemon: k.mount.daemon})
-			}
-			k.until(func() bool { return k.mount.ready || k.mount.over || k.ending.Signal != 0 })
-			if !k.mount.missed() {
-				return k.mount.refusal
-			}
-			k.mount.link.close()
-			k.mount = nil
+		k.members = append(k.members, &member{Mount: mount, Shared: k.Shared, beneath: beneath, log: k.log})
+	}
+	return nil
+}
+
+// join returns when every mount is usable, one has failed, or a signal has ended the wait.
+func (k *keeper) join() error {
+	refused := func(m *member) bool { return m.refusal != nil }
+	pending := func(m *member) bool { return m.link != nil && !m.ready && !m.over }
+	var absent *member
+	for range joinTries {
+		if err := k.approach(); err != nil {
+			return err
 		}
-		k.pause(joinPause)
-		if k.ending.Signal != 0 {
+		k.until(func() bool {
+			return k.any(refused) || k.any((*member).missed) || !k.any(pending) || k.ending.Signal != 0
+		})
+		absent = nil
+		for i, m := range k.members {
+			if m.refusal != nil {
+				return k.naming(m, m.refusal)
+			}
+			if m.missed() {
+				_ = m.link.conn.Close()
+				k.members[i] = m.anew()
+			}
+			if !m.ready {
+				absent = m
+			}
+		}
+		if absent != nil {
+			k.pause(joinPause)
+		}
+		if absent == nil || k.ending.Signal != 0 {
 			return nil
 		}
 	}
 	return fmt.Errorf("the socket %s, through which runs share %s, is held by a process that does not answer: end it (`ss -xap` names it), or choose another directory",
-		addressOf(k.Config), k.Dir)
+		addressOf(absent.Dir, k.Shared), absent.Dir)
+}
+
+// approach asks for each mount that has not been asked for, and starts one daemon for all those that have none.
+func (k *keeper) approach() (err error) {
+	var unasked, bound []*member
+	for _, m := range k.members {
+		if m.link != nil {
+			continue
+		}
+		if failure := m.approach(); failure != nil && !errors.Is(failure, errNoAnswer) {
+			err = failure
+		}
+		unasked = append(unasked, m)
+		if m.listener != nil {
+			bound = append(bound, m)
+		}
+	}
+	if err == nil && len(bound) > 0 {
+		var pid int
+		if pid, err = startDaemon(bound, len(k.members)); err != nil {
+			err = fmt.Errorf("starting the daemon: %w", err)
+		} else {
+			k.front.send(toFront{Daemon: pid})
+		}
+	}
+	for _, m := range bound {
+		_ = m.listener.Close()
+		m.listener, m.ours = nil, err == nil
+	}
+	for _, m := range unasked {
+		if m.link != nil {
+			m.link.send(toDaemon{Request: newRequest(m.Mount)})
+			go k.listenTo(m)
+		}
+	}
+	return err
+}
+
+func (k *keeper) listenTo(m *member) {
+	for message := range m.link.in {
+		k.news <- news{about: m, message: message}
+	}
+	k.news <- news{about: m, hungUp: true}
+}
+
+func (k *keeper) any(is func(*member) bool) bool { return slices.ContainsFunc(k.members, is) }
+
+// naming says which mount an error is about, if there are several.
+func (k *keeper) naming(m *member, err error) error {
+	if len(k.Mounts) > 1 && !strings.Contains(err.Error(), m.Dir) {
+		return fmt.Errorf("%s: %w", m.Dir, err)
+	}
+	return err
 }
 
 // pause heeds signals, which a sleep would not.
@@ -129,7 +214,7 @@ func (k *keeper) pause(length time.Duration) {
 }
 
 func (k *keeper) start(workingDir string, command []string) error {
-	if err := enterAgain(workingDir, k.Dir); err != nil {
+	if err := enterAgain(workingDir, k.Mounts); err != nil {
 		return err
 	}
 	if err := errors.Join(k.Namespace.disarm(), unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)); err != nil {
@@ -149,23 +234,39 @@ func (k *keeper) start(workingDir string, command []string) error {
 // with the task that started it, so that task stays as long as the daemon does.
 func (k *keeper) leave() error {
 	k.reminder = nil
-	k.mount.leave()
-	k.until(func() bool { return k.mount.over })
-	err := k.mount.outcome()
-	if k.mount.daemon != 0 {
-		k.remindOf(func() { k.log.Infof("waiting for the other runs that use the mount on %s, which this one made", k.Dir) })
-		k.until(func() bool { return k.mount.gone })
+	// Another run's daemon, which may be stuck, holds nothing of this one's unless its mount was ready.
+	k.members = slices.DeleteFunc(k.members, func(m *member) bool {
+		unused := !m.ready && !m.ours
+		if unused && m.link != nil {
+			_ = m.link.conn.Close()
+			m.over = true
+		}
+		return unused
+	})
+	for _, m := range k.members {
+		m.leave()
 	}
-	return err
+	k.until(func() bool { return !k.any(func(m *member) bool { return !m.over }) })
+	var failures []string
+	for _, m := range k.members {
+		if err := m.outcome(); err != nil {
+			failures = append(failures, k.naming(m, err).Error())
+		}
+	}
+	serving := func(m *member) bool { return m.ours && !m.gone }
+	k.remindOf(func() {
+		k.log.Infof("waiting for the other runs that use the mount on %s, which this one made", k.members[slices.IndexFunc(k.members, serving)].Dir)
+	})
+	k.until(func() bool { return !k.any(serving) })
+	if len(failures) > 0 {
+		return errors.New(strings.Join(failures, "; "))
+	}
+	return nil
 }
 
 func (k *keeper) remindOf(say func()) { k.reminder, k.remind = time.After(quietWait), say }
 
 func (k *keeper) until(done func() bool) {
-	var daemon <-chan fromDaemon
-	if k.mount != nil {
-		daemon = k.mount.link.in
-	}
 	front := k.front.in
 	for !done() {
 		select {
@@ -179,14 +280,14 @@ func (k *keeper) until(done func() bool) {
 			} else {
 				k.frontGot(message.Signal)
 			}
-		case message, alive := <-daemon:
-			if !alive {
-				daemon = nil
-				k.mount.lose()
-			} else if message.Signal != 0 {
-				k.relay.daemon.saw(message.Signal, time.Now())
-			} else {
-				k.mount.hear(message)
+		case n := <-k.news:
+			switch {
+			case n.hungUp:
+				n.about.lose()
+			case n.message.Signal != 0:
+				k.relay.daemon.saw(n.message.Signal, time.Now())
+			default:
+				n.about.hear(n.message)
 			}
 		case <-k.relay.due():
 			k.relay.pass(k.heirs())
@@ -239,7 +340,9 @@ func (k *keeper) interrupt(sig syscall.Signal) {
 	case !k.started:
 		k.ending.Signal = sig
 	case sig == syscall.SIGINT, sig == syscall.SIGTERM:
-		k.mount.interrupt(time.Now())
+		for _, m := range k.members {
+			m.interrupt(time.Now())
+		}
 	}
 }
 
@@ -281,5 +384,5 @@ func (k *keeper) nameOrphans() {
 	for _, pid := range process.Children() {
 		names = append(names, process.Name(pid))
 	}
-	k.log.Infof("the command has ended, and %s stays mounted for what it left running: %s", k.Dir, strings.Join(names, ", "))
+	k.log.Infof("the command has ended, and %s stays mounted for what it left running: %s", k.dirs(), strings.Join(names, ", "))
 }

@@ -3,36 +3,38 @@ package job
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"os"
 	"syscall"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/sirupsen/logrus"
-	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/daemon/mounts"
-	"rdmafs/internal/sys/reexec"
 	"rdmafs/internal/sys/socket"
 )
 
 // progressPause is the time between two lines about a wait for the server.
 const progressPause = 10 * time.Second
 
-// member is a keeper's view of its mount.
+// member is a keeper's view of one mount.
 type member struct {
-	Config
-	log  *logrus.Logger
+	Mount
+	Shared  bool
+	beneath *mounts.Beneath
+	log     *logrus.Logger
+
+	// listener is set from when this keeper has bound the mount's address until its daemon has that.
+	listener *net.UnixListener
+	// link is nil until a daemon has been reached. ours says that this keeper started it.
 	link *link[fromDaemon, toDaemon]
-	// daemon is its process ID, if this keeper started it.
-	daemon int
+	ours bool
 
 	// over says that the daemon has no more to tell, and gone that it has hung up.
 	ready, leaving, over, gone bool
 	// refusal is why the mount never became ready, and failure what went wrong once it had.
 	refusal, failure error
+	traffic          *traffic
 
 	// A shared mount is held, so that `unmount` finds it busy even between two files.
 	held    mounts.Mount
@@ -44,27 +46,25 @@ type member struct {
 
 var errNoAnswer = errors.New("the daemon's address is taken, and nothing answers there")
 
-// approach asks for the mount, and starts its daemon if there is none. Whoever binds the address is the one to do that.
-func approach(config Config, beneath *mounts.Beneath, log *logrus.Logger) (*member, error) {
-	m, address := &member{Config: config, log: log, release: func() {}}, addressOf(config)
-	var conn io.ReadWriteCloser
-	listener, err := net.ListenUnix("unix", address)
-	switch {
-	case err == nil:
-		defer listener.Close()
-		if m.daemon, conn, err = startDaemon(config, listener, beneath); err != nil {
-			return nil, fmt.Errorf("starting the daemon: %w", err)
+// approach reaches the mount's daemon, or else binds its address. Whoever does that is the one to start a daemon.
+func (m *member) approach() (err error) {
+	address := addressOf(m.Dir, m.Shared)
+	m.listener, err = net.ListenUnix("unix", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		conn, err := dialDaemon(address, m.Dir)
+		if err == nil {
+			m.link = newLink[fromDaemon, toDaemon](conn)
 		}
-	case errors.Is(err, syscall.EADDRINUSE):
-		if conn, err = dialDaemon(address, config.Dir); err != nil {
-			return nil, err
-		}
-	default:
-		return nil, fmt.Errorf("making the daemon's socket: %w", err)
+		return err
+	} else if err != nil {
+		return fmt.Errorf("making the daemon's socket: %w", err)
 	}
-	m.link = newLink[fromDaemon, toDaemon](conn)
-	m.link.send(toDaemon{Request: newRequest(config)})
-	return m, nil
+	return nil
+}
+
+// anew returns a member for another try at the same mount.
+func (m *member) anew() *member {
+	return &member{Mount: m.Mount, Shared: m.Shared, beneath: m.beneath, log: m.log}
 }
 
 func dialDaemon(address *net.UnixAddr, dir string) (*net.UnixConn, error) {
@@ -81,27 +81,11 @@ func dialDaemon(address *net.UnixAddr, dir string) (*net.UnixConn, error) {
 	return conn, nil
 }
 
-// startDaemon makes it the front's child, so that the keeper's children are the job and nothing else.
-// It is born with its link to this keeper: a mount can fail before any connection has been accepted, and someone must hear why.
-func startDaemon(config Config, listener *net.UnixListener, beneath *mounts.Beneath) (pid int, conn *os.File, err error) {
-	socket, err := listener.File()
-	if err != nil {
-		return 0, nil, err
-	}
-	defer socket.Close()
-	covered, err := beneath.Bequeath()
-	if err != nil {
-		return 0, nil, err
-	}
-	defer covered.Close()
-	return reexec.Start(reexec.JobDaemon, []string{"rdmafs", config.Source, config.Dir, config.Options},
-		&syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_PARENT}, socket, covered)
-}
-
 // missed reports whether the daemon was already ending.
 func (m *member) missed() bool { return m.over && !m.ready && m.refusal == nil }
 
 func (m *member) hear(message fromDaemon) {
+	m.traffic = message.Traffic
 	switch {
 	case message.Ready:
 		m.ready = true
@@ -151,7 +135,7 @@ func (m *member) lose() {
 		if !m.leaving {
 			m.log.Errorf("the daemon of %s has died, and every use of that directory now fails: if it ran out of memory, lower cache_size", m.Dir)
 		}
-	case m.daemon != 0:
+	case m.ours:
 		m.refusal = errors.New("the daemon ended before the mount was ready")
 	}
 	m.over, m.gone = true, true
@@ -170,7 +154,9 @@ func (m *member) leave() {
 
 // outcome lets go of the mount once the daemon has had its last word.
 func (m *member) outcome() error {
-	m.release()
+	if m.release != nil {
+		m.release()
+	}
 	if m.Shared && m.ready && m.failure != nil {
 		if now, _ := mounts.Find(m.Dir); now.Device == m.held.Device && now.Dead() {
 			removeBuried := now.NoteBuried()
@@ -190,7 +176,7 @@ func (m *member) showWait(progress fromDaemon) {
 	if progress.Stalled != "" {
 		how = progress.Stalled + "; " + how
 	}
-	m.log.Infof("waiting for the server to take %s; %s", humanize.IBytes(uint64(progress.Unwritten)), how)
+	m.log.Infof("waiting for the server to take %s from %s; %s", humanize.IBytes(uint64(progress.Unwritten)), m.Dir, how)
 }
 
 // interrupt stops the wait for the server at the second signal, but only once that wait has been announced.

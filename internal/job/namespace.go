@@ -71,19 +71,27 @@ func explainRefusal(err error) string {
 	return err.Error()
 }
 
-// prepare readies the namespace that this process was started in for a mount on dir, and returns the directory if it has covered that.
-func (n namespace) prepare(dir string) (*mounts.Beneath, error) {
+// prepare readies the namespace that this process was started in.
+func (n namespace) prepare() error {
 	if !n.Mounts {
-		return nil, nil
+		return nil
 	}
 	if n.Maker != nil {
 		if err := userns.Carry(n.Maker); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	// As a slave it still gets what the automounter mounts, and does not keep alive what is unmounted outside.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
-		return nil, fmt.Errorf("separating its mounts: %w", err)
+		return fmt.Errorf("separating its mounts: %w", err)
+	}
+	return nil
+}
+
+// guard readies a directory of the namespace for a mount, and returns it if it has covered it.
+func (n namespace) guard(dir string) (*mounts.Beneath, error) {
+	if !n.Mounts {
+		return nil, nil
 	}
 	beneath := mounts.OpenBeneath(dir)
 	// If the mount is taken away, the job finds this and not the local disk. It also covers whatever was mounted on dir.

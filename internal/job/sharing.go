@@ -18,11 +18,11 @@ import (
 )
 
 // addressOf returns where the daemon of a mount listens. An abstract address goes with its process, so SIGKILL leaves no file.
-func addressOf(config Config) *net.UnixAddr {
+func addressOf(dir string, shared bool) *net.UnixAddr {
 	key := rand.Text()
-	if config.Shared {
+	if shared {
 		table, _ := os.Readlink("/proc/self/ns/mnt")
-		key = fmt.Sprint(table, userns.RealUID(), config.Dir)
+		key = fmt.Sprint(table, userns.RealUID(), dir)
 	}
 	sum := sha256.Sum256([]byte(key))
 	return &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@rdmafs-run-%x", sum[:16])}
@@ -40,10 +40,10 @@ type request struct {
 	Inherited []mounts.FileID
 }
 
-func newRequest(config Config) *request {
+func newRequest(mount Mount) *request {
 	cgroups, _ := os.ReadFile("/proc/self/cgroup")
 	return &request{
-		Source: config.Source, Options: config.Options, Identity: userns.Self(), Cgroups: cgroupsOfStep(string(cgroups)),
+		Source: mount.Source, Options: mount.Options, Identity: userns.Self(), Cgroups: cgroupsOfStep(string(cgroups)),
 		Step: strings.Trim(os.Getenv("SLURM_JOB_ID")+"."+os.Getenv("SLURM_STEP_ID"), "."), Inherited: mounts.OpenFiles(),
 	}
 }

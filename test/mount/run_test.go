@@ -75,7 +75,7 @@ func TestRunIsLikeEnv(t *testing.T) {
 			"7 data 127 126 140 --shared", []string{`cannot run "nothing"`, "User defined signal 2"}},
 		{"mistakes", `status $run mnt true; status $run mnt --; status $run -o nonsense mnt -- true; status $run nowhere -- true
 			status $run -o proto=tcp,port=1 mnt -- echo ran`,
-			"1 1 1 32 32", []string{"SOURCE DIR -- COMMAND", "mkdir -p nowhere", "nothing listens"}},
+			"1 1 1 32 32", []string{"{SOURCE DIR | NAME:}... -- COMMAND", "mkdir -p nowhere", "nothing listens"}},
 		{"inheritance", `show='grep -E "^(Cap|Sig[IB]|Umask|[UG]id)" /proc/self/status; cat /proc/self/limits; ls /proc/self/fd
 				env | grep -v "^_=\|^RDMAFS_REAL_IDS=" | sort'
 			(trap '' HUP INT TSTP; ulimit -Sn 200; ulimit -Sl 16; umask 027; exec 3<&0 9<&0; env sh -c "$show" >want; $run mnt -- sh -c "$show" >got)

@@ -39,22 +39,14 @@ const (
 	hosts cobra.ShellCompDirective = 256
 )
 
-// These complete an operand with names that the shell finds itself.
-var (
-	Files       = cobra.FixedCompletions(nil, files)
-	Directories = cobra.FixedCompletions(nil, directories)
-	Hosts       = cobra.FixedCompletions(nil, hosts)
-)
+// Directories completes an operand with names that the shell finds itself.
+var Directories = cobra.FixedCompletions(nil, directories)
 
-// Operands completes each operand with its own function. After those it offers the flags, or files if "--" has ended the flags.
+// Operands completes each operand with its own function. After those it offers the flags.
 func Operands(each ...cobra.CompletionFunc) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, before []string, word string) (found []string, _ cobra.ShellCompDirective) {
 		if len(before) < len(each) {
 			return each[len(before)](cmd, before, word)
-		}
-		// ArgsLenAtDash cannot tell, because cobra has parsed the line once with a "--" of its own at the end.
-		if strings.Contains(cmd.Use, " -- ") {
-			return nil, files
 		}
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 			if _, usage := pflag.UnquoteUsage(flag); !flag.Hidden {

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -26,10 +27,32 @@ const (
 	halfYear = 31556952 / 2 * time.Second
 )
 
+// Hidden says which of the names that start with a dot are listed. The zero value is none.
+type Hidden uint8
+
+// ShowAll adds . and .. to ShowDotNames.
+const (
+	ShowDotNames Hidden = iota + 1
+	ShowAll
+)
+
+// Order says what comes first in a listing. Names decide a tie, and everything in the zero value.
+type Order uint8
+
+// The newest come first, or the largest.
+const (
+	ByTime Order = iota + 1
+	BySize
+)
+
 // Lister is ls, in the C locale and with one name on a line.
 type Lister struct {
-	Long, Recursive, All, Human bool
-	Out                         io.Writer
+	Long, Recursive, Human, Reverse bool
+	// Directories lists the operands themselves.
+	Directories bool
+	Hidden      Hidden
+	Order       Order
+	Out         io.Writer
 	// Show makes a name safe to print.
 	Show     func(string) string
 	Complain Complain
@@ -43,6 +66,8 @@ type line struct {
 	*engine.Node
 	site   *Site
 	target string
+	// above is the directory that holds an operand, unless that is the top.
+	above nfs.Handle
 	// failure says why there are no attributes to show.
 	failure error
 }
@@ -51,28 +76,47 @@ type line struct {
 func (l *Lister) List(ctx context.Context, locations []Location, several bool) {
 	var files, dirs []line
 	for _, at := range locations {
-		n, _, err := at.find(ctx, engine.KeepLink)
-		if err == nil && n.Attr.Type == nfs.Symlink && !l.Long {
-			if dir, _, err := at.find(ctx, engine.FollowLink); err == nil && dir.Attr.Type == nfs.Directory {
-				n = dir
+		n, place, err := at.find(ctx, engine.KeepLink)
+		if err == nil && n.Attr.Type == nfs.Symlink && !l.Long && !l.Directories {
+			if dir, target, err := at.find(ctx, engine.FollowLink); err == nil && dir.Attr.Type == nfs.Directory {
+				n, place = dir, target
 			}
 		}
 		switch {
 		case err != nil:
 			l.Complain("access", at.Name, err)
-		case n.Attr.Type == nfs.Directory:
-			dirs = append(dirs, line{Node: n, site: at.Site})
+		case n.Attr.Type == nfs.Directory && !l.Directories:
+			dir := line{Node: n, site: at.Site}
+			if len(place.Above) > 0 {
+				dir.above = place.Above[len(place.Above)-1]
+			}
+			dirs = append(dirs, dir)
 		default:
+			n.Name = at.Name
 			files = append(files, line{Node: n, site: at.Site})
 		}
 	}
-	for _, lines := range [][]line{files, dirs} {
-		slices.SortStableFunc(lines, func(a, b line) int { return strings.Compare(a.Name, b.Name) })
-	}
+	l.sort(files)
+	l.sort(dirs)
 	l.describe(ctx, files)
 	l.print(files)
 	l.printed = len(files) > 0
 	l.listEach(ctx, dirs, several || l.Recursive)
+}
+
+func (l *Lister) sort(lines []line) {
+	slices.SortStableFunc(lines, func(a, b line) (order int) {
+		if l.Reverse {
+			a, b = b, a
+		}
+		switch l.Order {
+		case ByTime:
+			order = b.Attr.Mtime.Time().Compare(a.Attr.Mtime.Time())
+		case BySize:
+			order = cmp.Compare(b.Attr.Size, a.Attr.Size)
+		}
+		return cmp.Or(order, strings.Compare(a.Name, b.Name))
+	})
 }
 
 func (l *Lister) listEach(ctx context.Context, dirs []line, headings bool) {
@@ -105,7 +149,9 @@ func (l *Lister) listEach(ctx context.Context, dirs []line, headings bool) {
 		}
 		l.print(lines)
 		if l.Recursive {
-			l.listEach(ctx, slices.DeleteFunc(lines, func(each line) bool { return each.Attr.Type != nfs.Directory || each.failure != nil }), true)
+			l.listEach(ctx, slices.DeleteFunc(lines, func(each line) bool {
+				return each.Attr.Type != nfs.Directory || each.failure != nil || each.Name == "." || each.Name == ".."
+			}), true)
 		}
 	}
 }
@@ -116,17 +162,37 @@ func (l *Lister) fetch(ctx context.Context, dir line) (lines []line, _ error) {
 	}
 	items, err := engine.List(ctx, dir.site.Ops, dir.Handle)
 	for _, item := range items {
-		if l.All || item.Name[0] != '.' {
+		if l.Hidden != 0 || item.Name[0] != '.' {
 			lines = append(lines, line{Node: &engine.Node{Item: item, Parent: dir.Node}, site: dir.site})
 		}
 	}
 	l.describe(ctx, lines)
+	if l.Hidden == ShowAll && err == nil {
+		lines = append(lines, l.dots(ctx, dir)...)
+	}
+	l.sort(lines)
 	return lines, err
 }
 
-// describe fetches what a long line shows and a listing lacks.
+// dots returns the lines of . and .., which a listing lacks. The top of an export is its own parent, as / is.
+func (l *Lister) dots(ctx context.Context, dir line) []line {
+	named := func(name string, entry nfs.Entry) line {
+		return line{Node: &engine.Node{Item: engine.Item{Name: name, Entry: entry}, Parent: dir.Node}, site: dir.site}
+	}
+	parent := named("..", dir.Entry)
+	if dir.Parent != nil {
+		parent.Entry = dir.Parent.Entry
+	} else if dir.above != "" && l.needsAttributes() {
+		parent.Attr, parent.failure = dir.site.Ops.GetAttr(ctx, nil, dir.above)
+	}
+	return []line{named(".", dir.Entry), parent}
+}
+
+func (l *Lister) needsAttributes() bool { return l.Long || l.Order != 0 }
+
+// describe fetches what a long line shows or the order needs, and a listing lacks.
 func (l *Lister) describe(ctx context.Context, lines []line) {
-	if !l.Long {
+	if !l.needsAttributes() {
 		return
 	}
 	var asking errgroup.Group
@@ -137,7 +203,7 @@ func (l *Lister) describe(ctx context.Context, lines []line) {
 			continue
 		}
 		asking.Go(func() error {
-			if each.failure = each.Describe(ctx, each.site.Ops); each.failure == nil && each.Attr.Type == nfs.Symlink {
+			if each.failure = each.Describe(ctx, each.site.Ops); each.failure == nil && each.Attr.Type == nfs.Symlink && l.Long {
 				var err error
 				if each.target, err = each.site.Ops.ReadLink(ctx, nil, each.Handle); err != nil {
 					l.Complain("read the link", each.Path(), err)

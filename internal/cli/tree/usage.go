@@ -13,8 +13,10 @@ import (
 
 // Usage is du.
 type Usage struct {
-	// Summarize reports only the operands. Several says that they may overlap.
-	Summarize, Several bool
+	// MaxDepth is how far below an operand directories are reported.
+	MaxDepth uint
+	// Apparent counts sizes, and not the space that is taken. Several says that the operands may overlap.
+	Apparent, Several bool
 	// Report is told the bytes below each directory, after those within it. It is called from many goroutines.
 	Report   func(path string, bytes uint64)
 	Complain Complain
@@ -29,7 +31,7 @@ func (u *Usage) Measure(ctx context.Context, at Location) {
 	if n, _, err := at.find(ctx, engine.KeepLink); err != nil {
 		u.Complain("access", at.Name, err)
 	} else {
-		u.measure(ctx, engine.NewPool(), at.Site, n)
+		u.measure(ctx, engine.NewPool(), at, n, 0)
 	}
 }
 
@@ -43,7 +45,8 @@ func (u *Usage) counted(site *Site, n *engine.Node) (before bool) {
 	return before
 }
 
-func (u *Usage) measure(ctx context.Context, pool *engine.Pool, site *Site, n *engine.Node) uint64 {
+func (u *Usage) measure(ctx context.Context, pool *engine.Pool, at Location, n *engine.Node, depth uint) uint64 {
+	site := at.Site
 	if err := n.Describe(ctx, site.Ops); err != nil {
 		u.Complain("access", n.Path(), err)
 		return 0
@@ -53,12 +56,19 @@ func (u *Usage) measure(ctx context.Context, pool *engine.Pool, site *Site, n *e
 	}
 	var total atomic.Uint64
 	total.Store(n.Attr.Used)
+	if u.Apparent {
+		total.Store(n.Attr.Size)
+	}
 	if n.Attr.Type == nfs.Directory {
-		if err := pool.Each(ctx, site.Ops, n, func(child *engine.Node) { total.Add(u.measure(ctx, pool, site, child)) }); err != nil {
+		if err := pool.Each(ctx, site.Ops, n, func(child *engine.Node) { total.Add(u.measure(ctx, pool, at, child, depth+1)) }); err != nil {
 			u.Complain("list", n.Path(), err)
 		}
 	}
-	if (n.Parent == nil || n.Attr.Type == nfs.Directory && !u.Summarize) && ctx.Err() == nil {
+	switch {
+	case ctx.Err() != nil:
+	case depth == 0:
+		u.Report(at.Name, total.Load())
+	case n.Attr.Type == nfs.Directory && depth <= u.MaxDepth:
 		u.Report(n.Path(), total.Load())
 	}
 	return total.Load()

@@ -3,7 +3,6 @@ package control
 import (
 	"encoding/hex"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -32,7 +31,7 @@ func find(name string, inTable func(string) (mounts.Mount, error), holds func(di
 	if failure == nil {
 		return withSocket(mount), nil
 	}
-	all, path := List(), resolved(name)
+	all, path := List(), mounts.Resolve(name)
 	// A mount that another program made has a type of that program's choosing, so only its device tells.
 	dir, device := mounts.DeviceAt(path)
 	found := matching(all, func(e Entry) bool { return e.Kind == Handed && e.Device == device && holds(dir, path) })
@@ -68,15 +67,4 @@ func withSocket(mount mounts.Mount) Entry {
 		mount.Socket = found[0].Socket
 	}
 	return Entry{Mount: mount, Kind: Ordinary}
-}
-
-// resolved follows the links in as much of a path as exists here. The rest may exist in another namespace.
-func resolved(path string) string {
-	if canonical, err := mounts.Canonical(path); err == nil {
-		return canonical
-	}
-	if path = filepath.Clean(path); path == filepath.Dir(path) {
-		return path
-	}
-	return filepath.Join(resolved(filepath.Dir(path)), filepath.Base(path))
 }

@@ -146,7 +146,7 @@ func (l *Listener) answerRemount(conn net.Conn, request *json.Decoder) {
 
 // follow sends progress until done is closed or the client has gone.
 func (l *Listener) follow(conn net.Conn, done <-chan struct{}, outcome func() error) {
-	progress := Progress{PID: os.Getpid()}
+	progress := Progress{PID: os.Getpid(), Stays: l.daemon.SharesProcess()}
 	for {
 		report := l.daemon.Report()
 		progress.Unwritten, progress.Stalled = report.Cache.UnwrittenBytes.Load(), report.Stalled

@@ -35,6 +35,8 @@ type Progress struct {
 	Stalled   string `json:"stalled,omitempty"`
 	Done      bool   `json:"done"`
 	Error     string `json:"error,omitempty"`
+	// Stays says that the process may outlast the mount.
+	Stays bool `json:"stays,omitempty"`
 }
 
 // Daemon is the mount that a socket speaks for.
@@ -52,6 +54,8 @@ type Daemon interface {
 	// Finished is closed when the mount is gone and its data is safe or lost. Outcome then says which.
 	Finished() <-chan struct{}
 	Outcome() error
+	// SharesProcess reports whether the process serves other mounts too.
+	SharesProcess() bool
 }
 
 // A socket is named for its mount's device, or at random after handedPrefix if the daemon was given only a descriptor.

@@ -54,6 +54,22 @@ func Canonical(dir string) (string, error) {
 	return os.Readlink(process.DescriptorPath(fd))
 }
 
+// Resolve follows the links in as much of a path as exists here. The rest may exist later, or in another namespace.
+func Resolve(path string) string {
+	if canonical, err := Canonical(path); err == nil {
+		return canonical
+	}
+	if path = filepath.Clean(path); path == filepath.Dir(path) {
+		return path
+	}
+	return filepath.Join(Resolve(filepath.Dir(path)), filepath.Base(path))
+}
+
+// Within reports whether a path is a directory or lies below it. Both are canonical.
+func Within(path, dir string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
+}
+
 // openPath follows links without sending the last component's filesystem a request.
 func openPath(path string) (int, error) {
 	fd, err := unix.Open(filepath.Clean(path), unix.O_PATH|unix.O_CLOEXEC, 0)

@@ -74,7 +74,7 @@ func ForTransfer(size int64, relieve func()) *Budget {
 
 // Resize changes cache_size.
 func (b *Budget) Resize(size int64) {
-	if fits := max(memory.Room()/memory.CacheShare, buf.MaxSize); size > fits {
+	if fits := max(memory.RoomForMount()/memory.CacheShare, buf.MaxSize); size > fits {
 		b.log.Infof("cache_size is lowered to %s, to fit the limit on this process's memory", humanize.IBytes(uint64(fits)))
 		size = fits
 	}

@@ -16,7 +16,7 @@ const (
 // keptInodes is how many of the latest inodes the kernel may keep without being asked to give them up.
 // It forgets them by itself only when the whole machine is short of memory.
 func keptInodes() uint64 {
-	return uint64(min(max(memory.Room()/memory.HeapShare/inodeCost, 1<<10), mostKept))
+	return uint64(min(max(memory.RoomForMount()/memory.HeapShare/inodeCost, 1<<10), mostKept))
 }
 
 // NoteOpen counts as making the inode anew, so that it is among the last to be forgotten.

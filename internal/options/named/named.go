@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
+	"net/url"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -32,6 +35,19 @@ type Export struct {
 	Source, Options string
 	// Dir is absolute, or empty if the file has none.
 	Dir string
+}
+
+// SourceOf returns the source of a directory below the export's.
+func (e *Export) SourceOf(relative string) string {
+	if relative == "" {
+		return e.Source
+	}
+	source, _ := options.ParseSource(e.Source) // It was checked when it was read.
+	source.Path = path.Join(source.Path, relative)
+	if source.Port == 0 {
+		return source.String()
+	}
+	return (&url.URL{Scheme: "nfs", Host: net.JoinHostPort(source.Host, fmt.Sprint(source.Port)), Path: source.Path}).String()
 }
 
 // Split takes NAME: or NAME:relative/path apart. With a slash after the colon, the name is a host's.
@@ -109,19 +125,19 @@ func findIn(dirs []string, name string) (*Export, error) {
 	}
 	absence := fmt.Errorf("%w %q: there is no %s in %s", ErrUnknown, name, name+suffix, strings.Join(dirs, " or "))
 	if nearest := options.Nearest(name, Names()); nearest != "" {
-		return nil, fmt.Errorf("%w; did you mean %q?", absence, nearest+":") //nolint:revive,staticcheck // It ends in a question.
+		return nil, fmt.Errorf("%w (did you mean %q?)", absence, nearest+":")
 	}
 	return nil, absence
 }
 
-func readSmallFile(path string) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // Opening a pipe would wait for its writer.
+func readSmallFile(name string) ([]byte, error) {
+	file, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0) // Opening a pipe would wait for its writer.
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err == nil && (!info.Mode().IsRegular() || info.Size() > maxFileSize) {
-		return nil, fmt.Errorf("%s is not a short text file: it should have the lines SOURCE=, DIR= and OPTIONS=", path)
+		return nil, fmt.Errorf("%s is not a short text file: it should have the lines SOURCE=, DIR= and OPTIONS=", name)
 	}
 	return io.ReadAll(io.LimitReader(file, maxFileSize))
 }

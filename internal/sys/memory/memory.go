@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -28,6 +29,15 @@ const cgroupLifetime = time.Second
 
 // Room returns how many bytes the process may take, beyond what it started with.
 func Room() int64 { return min(fixedRoom(), cgroupLimit()) }
+
+// otherMounts counts the mounts of a job beside any one of them.
+var otherMounts atomic.Int64
+
+// DivideAmong says how many mounts a job has. It comes before any of them is made.
+func DivideAmong(mounts int) { otherMounts.Store(int64(max(mounts, 1) - 1)) }
+
+// RoomForMount is one mount's part of Room, for what each mount has of its own.
+func RoomForMount() int64 { return Room() / (otherMounts.Load() + 1) }
 
 var fixedRoom = sync.OnceValue(func() int64 {
 	room := int64(math.MaxInt64)

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/sys/process"
+	"rdmafs/internal/sys/socket"
 )
 
 const (
@@ -57,11 +58,10 @@ func (r Role) processName() string {
 // No descriptor is renumbered, because MPI and `make -j` pass some by number to the command that a keeper starts.
 // A program that another goroutine starts during this call would therefore inherit the files too.
 func Start(role Role, args []string, attributes *syscall.SysProcAttr, files ...*os.File) (pid int, child *os.File, err error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	ours, theirs, err := socket.Pair()
 	if err != nil {
 		return 0, nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), string(role)), os.NewFile(uintptr(pair[1]), "parent")
 	defer theirs.Close()
 	defer func() {
 		if err != nil {

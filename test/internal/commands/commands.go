@@ -48,6 +48,7 @@ func Run(t *testing.T, export rig.Export, has Features) {
 		"nothing is lost": losesNothingThatCoreutilsKeeps, "two removals": twoRemovalsOfOneTreeSucceed,
 		"ACLs": keepsACLsOrLetsNobodyIn, "a replaced file": replacesLikeCoreutils,
 		"pipes stay": keepsPipes, "descriptors": keepsWhatADescriptorLeadsTo, "a link to nowhere": refusesADanglingDestination,
+		"mkdir": makesDirectoriesLikeCoreutils, "patterns": expandsPatternsLikeAShell,
 		"another user's pipe": copiesAPipeThatItMayNotOpen,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -111,7 +112,11 @@ func listsLikeCoreutils(s site) {
 	s.must("cp", "-a", s.local+"/t", s.remote)
 	m := s.export.Mount(s)
 	mounted := m.Path(s.remote[strings.LastIndex(s.remote, "/"):])
-	for _, command := range []string{"ls t", "ls -lR t", "ls -A t/link t/Z t", "ls -l t/link", "ls -lhR t", "du t", "du -sh t", "du -h t/d t t/Z"} {
+	for _, command := range []string{
+		"ls -la t/d t/empty", "ls -laR t", "ls -aA t", "ls -ltr t", "ls -tS t", "ls -St t/Z t/d t/empty t/d/big", "ls -d t/link t", "ls -ld t/d t/link",
+		"du -d 1 t", "du -d0 t", "du -b t/d/big t/Z t/link",
+		"ls t", "ls -lR t", "ls -A t/link t/Z t", "ls -l t/link", "ls -lhR t", "du t", "du -sh t", "du -h t/d t t/Z",
+	} {
 		want := strings.SplitAfter(rig.Shell(s, mounted, command), "\n")
 		for _, top := range []string{s.remote, mounted} {
 			got := strings.SplitAfter(strings.ReplaceAll(s.must(strings.Fields(strings.ReplaceAll(command, " t", " "+top+"/t"))...), top+"/", ""), "\n")
