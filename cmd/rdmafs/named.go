@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,8 +19,10 @@ func findNamed(operand string) (export *named.Export, relative string, err error
 	if !isNamed {
 		return nil, "", nil
 	}
-	if export, err = named.Find(name); err != nil {
-		return nil, "", usagef("%w; a host is written host:/path", err)
+	if export, err = named.Find(name); errors.Is(err, named.ErrUnknown) {
+		return nil, "", usagef("%w; for a server, write host:/path", err)
+	} else if err != nil {
+		return nil, "", usagef("%w", err)
 	}
 	return export, relative, nil
 }

@@ -174,7 +174,9 @@ func TestInteropMakeInstall(t *testing.T) {
 
 func TestInteropCompletionInEachShell(t *testing.T) {
 	needPackages(t, "zsh fish tmux")
-	m := rig.Knfsd("/export", "3", "tcp").Mount(t)
+	export, dir := rig.Knfsd("/export", "3", "tcp"), rig.Name()
+	m := export.Mount(t)
+	rig.Must(t, os.MkdirAll(m.Path(dir+"/step=10/weights"), 0o755))
 	for shell, load := range map[string]string{
 		"bash --norc": "source <(rdmafs completion bash)",
 		"zsh -f":      "autoload compinit; compinit -D -u; source <(rdmafs completion zsh)",
@@ -182,18 +184,21 @@ func TestInteropCompletionInEachShell(t *testing.T) {
 	} {
 		t.Run(shell, func(t *testing.T) {
 			home := t.TempDir()
+			rig.Must(t, os.MkdirAll(home+"/.config/rdmafs", 0o755))
+			rig.WriteFile(t, home+"/.config/rdmafs/zdata.conf", fmt.Sprintf("SOURCE=%s/%s\nOPTIONS=%s\n", export.Source, dir, export.Options))
 			tmux := func(args ...string) string {
 				return rig.Exec(t, "tmux", append([]string{"-S", filepath.Join(home, "tmux"), "-f", os.DevNull}, args...)...).Succeed(t)
 			}
 			shows := func(text string) {
 				rig.Eventually(t, shell+" shows "+text, func() bool { return strings.Contains(tmux("capture-pane", "-p"), text) })
 			}
-			tmux("new-session", "-d", "-x", "200", "-y", "50", fmt.Sprintf("env HOME=%s PATH=%s:/usr/bin %s", home, filepath.Dir(rig.Binary), shell))
+			tmux("new-session", "-d", "-x", "200", "-y", "50", fmt.Sprintf("env -u XDG_CONFIG_HOME HOME=%s PATH=%s:/usr/bin %s", home, filepath.Dir(rig.Binary), shell))
 			defer tmux("kill-server")
 			tmux("send-keys", load+"; echo load''ed", "Enter")
 			shows("loaded")
 			for _, c := range []struct{ typed, added string }{
 				{"unm", "ount"}, {"stats --prom", "etheus"}, {"mount a:/b c -o ro,lookupc", "ache="},
+				{"run zda", "ta:"}, {"cp zda", "ta:"}, {"ls zdata:s", "tep=10/"}, {"ls zdata:step=10/w", "eights/"},
 				{"a:/b c --options=ro,provider=v", "erbs"}, {"top " + m.Dir[:len(m.Dir)-2], "nt"}, {`stats "` + m.Dir[:len(m.Dir)-2], "nt"},
 			} {
 				tmux("send-keys", "C-u", "rdmafs "+c.typed, "Tab")

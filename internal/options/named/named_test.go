@@ -110,6 +110,16 @@ func TestSplit(t *testing.T) {
 	}
 }
 
+func TestSourceOf(t *testing.T) {
+	for source, want := range map[string]string{
+		"server:/data/": "server:/data/a b/c?", "[::1]:/": "[::1]:/a b/c?", "nfs://[::1]:2050/x%25": "nfs://[::1]:2050/x%25/a%20b/c%3F",
+	} {
+		if got := (&Export{Source: source}).SourceOf("a b/c?"); got != want {
+			t.Errorf("below %s is %s, want %s", source, got, want)
+		}
+	}
+}
+
 func TestFind(t *testing.T) {
 	config, site := t.TempDir(), t.TempDir()
 	t.Setenv("XDG_CONFIG_HOME", config)
