@@ -192,7 +192,7 @@ func TestInteropCompletionInEachShell(t *testing.T) {
 			shows := func(text string) {
 				rig.Eventually(t, shell+" shows "+text, func() bool { return strings.Contains(tmux("capture-pane", "-p"), text) })
 			}
-			tmux("new-session", "-d", "-x", "200", "-y", "50", fmt.Sprintf("env -u XDG_CONFIG_HOME HOME=%s PATH=%s:/usr/bin %s", home, filepath.Dir(rig.Binary), shell))
+			tmux("new-session", "-d", "-x", "200", "-y", "50", fmt.Sprintf("env -u XDG_CONFIG_HOME HISTFILE= HOME=%s PATH=%s:/usr/bin %s", home, filepath.Dir(rig.Binary), shell))
 			defer tmux("kill-server")
 			tmux("send-keys", load+"; echo load''ed", "Enter")
 			shows("loaded")
