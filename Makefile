@@ -1,16 +1,14 @@
-GO ?= go
+export GO ?= go
 BINARY = bin/rdmafs
 
-.PHONY: all binary bin/rdmafs install uninstall packages demo test simulate test-interop bench load lint clean
+.PHONY: all binary bin/rdmafs install uninstall packages dist dsc wheels release-check demo test simulate test-interop bench load lint clean
 
 all: bin/rdmafs
 
 bin/rdmafs: binary
 
-# A heap that begins at a random place can need a second arena before main runs, for which `ulimit -v` may leave no room.
 binary:
-	CGO_ENABLED=0 GOEXPERIMENT=norandomizedheapbase64 $(GO) build -trimpath -buildvcs=false -o $(BINARY) \
-		-ldflags '$(STRIP_FLAGS) -X "main.stamp=$(shell packaging/describe)"' ./cmd/rdmafs
+	packaging/compile $(BINARY)
 
 # These take PREFIX (/usr/local), DESTDIR and SBINDIR. Under sudo, Go may be out of reach: what was built is installed then.
 install: $(if $(shell command -v $(GO)),binary)
@@ -19,9 +17,15 @@ install: $(if $(shell command -v $(GO)),binary)
 uninstall:
 	packaging/install --remove
 
-# This takes ARCHES (amd64 arm64) and DIST (dist).
+# These take DIST (dist). packages and wheels take ARCHES (amd64 arm64).
 packages:
 	packaging/build
+
+dist dsc wheels:
+	packaging/$@
+
+release-check:
+	test/release-check
 
 demo: bin/rdmafs
 	@test/demo bin/rdmafs
@@ -57,4 +61,4 @@ lint:
 	test/lint-scripts
 
 clean:
-	rm -rf bin dist
+	rm -rf bin dist python/build python/*.egg-info

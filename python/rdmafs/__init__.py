@@ -1,4 +1,4 @@
-"""NFS over RDMA for fsspec, without a mount. It needs the rdmafs program on PATH."""
+"""NFS over RDMA for fsspec, without a mount. It runs the rdmafs program as its helper."""
 
 import sys
 import urllib.parse

@@ -8,7 +8,6 @@ import json
 import mmap
 import os
 import secrets
-import shutil
 import socket
 import struct
 import subprocess
@@ -16,6 +15,8 @@ import threading
 import time
 from collections.abc import Iterator
 from typing import Any
+
+from ._program import find_program
 
 VERSION = 2
 MEMORY = 32 << 20
@@ -66,17 +67,9 @@ def _forget_parent() -> None:
 os.register_at_fork(after_in_child=_forget_parent)
 
 
-def _program() -> str:
-    program = shutil.which("rdmafs")
-    if program is None:
-        # Not FileNotFoundError, which callers would take for an absent file.
-        raise RuntimeError("the rdmafs program is not on PATH: install it, or add its directory to PATH")
-    return program
-
-
 def _start(address: str, client: socket.socket) -> None:
     """Start a helper with client as its first connection, unless another process is quicker."""
-    program, listener = _program(), _process.open()
+    program, listener = find_program(), _process.open()
     try:
         try:
             listener.bind(address)
@@ -121,7 +114,7 @@ def _greet(client: socket.socket) -> memoryview:
         if not answer:
             raise ConnectionResetError
         if (version := _WORD.unpack(answer)[0]) != VERSION:
-            raise RuntimeError(f"{_program()} speaks version {version} of the helper's protocol, and this package {VERSION}: install both from one release")
+            raise RuntimeError(f"{find_program()} speaks version {version} of the helper's protocol, and this package {VERSION}: install both from one release")
         return memoryview(mmap.mmap(descriptors[0], MEMORY))
     finally:
         for descriptor in descriptors:
@@ -137,7 +130,7 @@ def _connect() -> tuple[socket.socket, memoryview]:
             _process.close(client)
             if not isinstance(error, ConnectionError):
                 raise
-    raise RuntimeError(f"`{_program()} serve-python` ends at once: it may be older than this package, so install both from one release")
+    raise RuntimeError(f"`{find_program()} serve-python` ends at once: it may be older than this package, so install both from one release")
 
 
 class Connection:

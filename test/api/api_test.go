@@ -19,7 +19,7 @@ import (
 const promisesFile = "promises.txt"
 
 var (
-	public = []string{"rdmafs/cache", "rdmafs/fuse", "rdmafs/nfsclient", "rdmafs/rpcrdma"}
+	public = []string{"rdmafs", "rdmafs/cache", "rdmafs/fuse", "rdmafs/nfsclient", "rdmafs/rpcrdma"}
 	update = flag.Bool("update", false, "add what is new to "+promisesFile)
 )
 

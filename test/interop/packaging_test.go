@@ -59,6 +59,17 @@ func TestInteropPackages(t *testing.T) {
 	t.Run("autofs", func(t *testing.T) { testAutofs(t, find(t, ".deb")) })
 }
 
+// `make release-check` goes on to the distributions' recipes, which take too long here.
+func TestInteropTheSourceTarballAndPip(t *testing.T) {
+	export := rig.Knfsd("/export", "4.2", "rdma")
+	for _, kind := range []string{"tarball", "wheel", "pip"} {
+		t.Run(kind, func(t *testing.T) {
+			said := rig.Exec(t, "env", "SOURCE="+export.Source, "OPTIONS="+export.Options, filepath.Join(rig.Repository(), "test/release-check"), kind)
+			rig.WantText(t, said.Succeed(t), "It mounts, copies and serves Python.")
+		})
+	}
+}
+
 func testDeb(t *testing.T, deb string) {
 	name := rig.Name()
 	output := onScratchSystem(t, `
