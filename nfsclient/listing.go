@@ -14,6 +14,7 @@ import (
 )
 
 // ReadDir returns a directory's entries, sorted by name. Each is an [*Entry].
+// It fails beyond 4,194,304 entries. [File.ReadDir] with a count has no such limit.
 func (d *Dir) ReadDir(ctx context.Context, name string) ([]fs.DirEntry, error) {
 	dir, err := d.OpenFile(ctx, name, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
