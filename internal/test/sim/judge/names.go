@@ -241,8 +241,9 @@ func (j *judge) causes(change server.NameChange) (calls []*history.Call) {
 func (j *judge) creators(file server.FileID) []*history.Call {
 	birth := j.Names[slices.IndexFunc(j.Names, func(n server.NameChange) bool { return n.File == file })]
 	return slices.DeleteFunc(j.causes(birth), func(c *history.Call) bool {
-		refused := errors.Is(c.Err, syscall.EEXIST) && !slices.ContainsFunc(j.Restarts, during(c).holds) && !j.isDropped(file, c.End)
-		return c.Kind != history.Open || refused || c.Succeeded() && c.File != file && !j.mayHaveRunTwice(c) && !j.isDropped(file, c.End)
+		// After a restart neither version can find its first file again, if another client has renamed that.
+		ranOnce := !slices.ContainsFunc(j.Restarts, during(c).holds) && !j.isDropped(file, c.End)
+		return c.Kind != history.Open || ranOnce && (errors.Is(c.Err, syscall.EEXIST) || c.Succeeded() && c.File != file)
 	})
 }
 
