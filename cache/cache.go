@@ -1,6 +1,5 @@
-// Package cache is the filesystem between the kernel and an NFS export: attributes, names,
-// listings, prefetch, write-behind and locks, with close-to-open consistency. It alone
-// decides what is fresh, and it has no branch on the NFS version.
+// Package cache caches an NFS export for a mount, with close-to-open consistency. It keeps attributes, names and
+// listings, reads ahead, writes behind, and takes locks.
 //
 // A program makes an [FS] from a client in order to mount it with package fuse. When it has
 // finished, it unmounts, closes the FS and closes the client, in that order.

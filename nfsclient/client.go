@@ -40,20 +40,20 @@ import (
 	"rdmafs/internal/nfs/order"
 )
 
-// ErrUnreachable is wrapped by the failures of Dial that may pass by themselves.
+// ErrUnreachable is wrapped by an error of Dial if trying again later may succeed.
 var ErrUnreachable = attach.ErrUnreachable
 
 var errCached = errors.New("this client belongs to a cache, which would not see what it does: dial another")
 
 // Dialer holds what Dial takes besides the source and its options. The zero value is ready to use.
 type Dialer struct {
-	// Log is told which transport was chosen, and of outages. Nil discards.
+	// Log gets a line for the transport that was chosen, and for each outage. If it is nil, nothing is logged.
 	Log *logrus.Logger
-	// Logger, if set, is told in Log's place.
+	// Logger, if set, is used instead of Log.
 	Logger *slog.Logger
 }
 
-// Dial is the Dial of a zero Dialer.
+// Dial connects to an export with no log. [Dialer.Dial] describes its arguments.
 func Dial(ctx context.Context, source, options string) (*Client, error) {
 	return Dialer{}.Dial(ctx, source, options)
 }

@@ -38,7 +38,7 @@ func (e *Entry) Type() fs.FileMode {
 
 func (e *Entry) String() string { return fs.FormatDirEntry(e) }
 
-// Info makes no call.
+// Info returns the attributes that came with the listing. It makes no call.
 func (e *Entry) Info() (fs.FileInfo, error) {
 	if e.node.Refusal != 0 {
 		return nil, pathError("lstat", e.Name(), e.node.Refusal)

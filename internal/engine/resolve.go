@@ -1,5 +1,5 @@
 // Package engine works on an export by handle, with no cache and many calls in flight.
-// The Go API, the copy commands and Python's helper are all faces of it.
+// The Go API, the copy commands and Python's helper are all built on it.
 package engine
 
 import (

@@ -1,4 +1,4 @@
-// Package fusefs mounts a volume through FUSE. It turns the kernel's requests into calls on the volume, and knows nothing about NFS.
+// Package fusefs mounts a vfs.FS through FUSE. It turns the kernel's requests into calls on that, and knows nothing about NFS.
 package fusefs
 
 import (

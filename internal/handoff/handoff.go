@@ -1,5 +1,5 @@
-// Package handoff lets the public packages pass each other what is no part of their API.
-// A public type embeds a Sealed under an unexported name, and only Open gets at its value.
+// Package handoff lets the public packages share internal values without exporting them.
+// A public type embeds a Sealed under an unexported name, and only Open returns its value.
 package handoff
 
 // Sealed holds a value that outside programs can neither see nor replace.

@@ -1,4 +1,5 @@
-// Package races repeats a call that another client's removal has spoilt, so that it ends as if it had come before or after that.
+// Package races repeats a call that has failed because another client removed its object at the same moment.
+// The call then ends as if it had come before or after that removal.
 //
 // A creation can find its name taken and then gone, or lose its new file before the calls that finish it.
 // NFS-Ganesha also answers ESTALE to a lookup, a removal or a rename whose object goes during the call.

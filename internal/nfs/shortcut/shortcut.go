@@ -1,4 +1,4 @@
-// Package shortcut remembers which ways of saving a call a server cannot take.
+// Package shortcut remembers which of our ways of saving a call a server has refused.
 //
 // Most servers have been tested with Linux's client alone. So wherever this client asks for something that Linux's does not,
 // a plain way stands behind it. A server that lacks the short cut or gets it wrong then costs one failed try.
