@@ -24,10 +24,13 @@ type brief struct {
 	Ignored []syscall.Signal
 }
 
-// toKeeper is first a brief, and then each signal that the front gets.
+// toKeeper is first a brief, and then each signal that the front gets, or the word that it is back from a stop.
 type toKeeper struct {
 	Brief  *brief
 	Signal syscall.Signal
+	// After is the number of the last stop that the front was asked for.
+	After int
+	Back  bool
 }
 
 // toFront has one of its parts set.
@@ -41,6 +44,8 @@ type toFront struct {
 	// Stop is a signal for the front to stop itself with. If Stopped is not 0, it does so only while that process is still stopped.
 	Stop    syscall.Signal
 	Stopped int
+	// Number is that of the stop.
+	Number int
 }
 
 // Run runs a command with its mounts, and returns when they have gone, or have only other runs left to serve.
@@ -77,10 +82,11 @@ func runKeeper(b *brief, command []string, caught <-chan os.Signal) (Ending, err
 	defer keeper.close()
 	keeper.send(toKeeper{Brief: b})
 	var daemons []int
+	lastStop := 0
 	for {
 		select {
 		case sig := <-caught:
-			keeper.send(toKeeper{Signal: sig.(syscall.Signal)})
+			keeper.send(toKeeper{Signal: sig.(syscall.Signal), After: lastStop})
 		case message, alive := <-keeper.in:
 			switch {
 			case !alive:
@@ -95,8 +101,12 @@ func runKeeper(b *brief, command []string, caught <-chan os.Signal) (Ending, err
 				daemons = append(daemons, message.Daemon)
 			case message.Started:
 				letGo()
-			case message.Stopped == 0 || process.Stopped(message.Stopped):
-				signals.Raise(message.Stop)
+			default:
+				if message.Stopped == 0 || process.Stopped(message.Stopped) {
+					signals.Raise(message.Stop)
+				}
+				lastStop = message.Number
+				keeper.send(toKeeper{Back: true})
 			}
 		}
 	}

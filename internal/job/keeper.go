@@ -46,7 +46,7 @@ type keeper struct {
 	// command is its process ID while it lives.
 	command            int
 	started, childless bool
-	frontMayBeStopped  bool
+	stops              stops
 	ending             Ending
 }
 
@@ -270,15 +270,20 @@ func (k *keeper) until(done func() bool) {
 	front := k.front.in
 	for !done() {
 		select {
+		case <-k.mirrorStops():
 		case sig := <-k.caught:
 			k.relay.keeper.saw(sig.(syscall.Signal), time.Now())
 			k.interrupt(sig.(syscall.Signal))
 		case message, alive := <-front:
-			if !alive {
+			switch {
+			case !alive:
 				front = nil
 				k.frontKilled()
-			} else {
-				k.frontGot(message.Signal)
+			case message.Back:
+				k.stops.frontIsBack()
+				k.relay.forget(syscall.SIGTSTP) // It has had its effect. The SIGCONT that says so may be cancelled by the next one.
+			default:
+				k.frontGot(message.Signal, message.After)
 			}
 		case n := <-k.news:
 			switch {
@@ -307,16 +312,17 @@ func (k *keeper) heirs() []int {
 	return process.Children()
 }
 
-func (k *keeper) frontGot(sig syscall.Signal) {
+func (k *keeper) frontGot(sig syscall.Signal, afterStop int) {
 	switch {
 	case sig == syscall.SIGCONT:
 		k.relay.forget(syscall.SIGTSTP) // As the kernel does with one that is pending.
 		// This one needs no witness: a command that has had it is running.
-		if k.command != 0 && process.Stopped(k.command) {
+		k.reap()
+		if k.command != 0 && k.stops.isCurrent(afterStop) {
 			_ = syscall.Kill(withGroup(k.command), sig)
 		}
 	case sig == syscall.SIGTSTP && k.command == 0:
-		k.stopFront(sig)
+		k.stops.begin(sig)
 	case k.started:
 		k.relay.waiting = append(k.relay.waiting, held{sig, time.Now()})
 	}
@@ -356,25 +362,33 @@ func (k *keeper) reap() {
 			return
 		case pid != k.command:
 		case status.Continued():
-			k.continueFront()
+			k.stops.end()
 		case status.Stopped():
-			k.stopFront(status.StopSignal())
+			k.stops.begin(status.StopSignal())
 		default:
 			k.command, k.ending = 0, endingOf(status)
-			k.continueFront()
+			k.stops.end()
 			k.remindOf(k.nameOrphans)
 		}
 	}
 }
 
-// stopFront lets the shell see that the job has stopped.
-func (k *keeper) stopFront(sig syscall.Signal) {
-	k.frontMayBeStopped = true
-	k.front.send(toFront{Stop: sig, Stopped: k.command})
+// mirrorStops brings the front in line with the command. What it returns fires if that has to be done again.
+func (k *keeper) mirrorStops() <-chan time.Time {
+	if sig, number := k.stops.next(); sig != 0 {
+		k.front.send(toFront{Stop: sig, Stopped: k.command, Number: number})
+	}
+	if !k.stops.frontLags() || k.Front == 0 {
+		return nil
+	}
+	if process.Stopped(k.Front) {
+		k.continueFront()
+	}
+	return time.After(wakeEvery)
 }
 
 func (k *keeper) continueFront() {
-	if k.frontMayBeStopped && k.Front != 0 {
+	if k.stops.asked != 0 && k.Front != 0 {
 		_ = syscall.Kill(k.Front, syscall.SIGCONT)
 	}
 }

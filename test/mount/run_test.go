@@ -87,7 +87,7 @@ func TestRunIsLikeEnv(t *testing.T) {
 		{"working directory", `mkdir srv/sub; (cd mnt; $run . -- sh -c 'echo data >f'); cat srv/f
 			chmod u+w,-t mnt; mkdir mnt/sub mnt/local; (cd mnt/sub; $run .. -- touch g); ls srv/sub; (cd mnt/local; status $run .. -- touch g); rmdir mnt/*`,
 			"data g 32", []string{"the working directory"}},
-		// Each target has a run of its own, because the SIGCONT that the keeper echoes to the front cancels a SIGTSTP that follows at once.
+		// Each target has a run of its own, because the front cannot catch a SIGTSTP while it is coming out of a stop.
 		{"stopping", `mkfifo gate; stopped() { grep -q '^State:.T' /proc/$1/status; }
 			for target in group front command; do
 				rm -f started; set -m; $run mnt -- sh -c 'echo $$ >started; read -r _ <gate' & job=$!; set +m
