@@ -20,7 +20,7 @@ const SmallFile = convoy.MaxRead
 // pipelineSize is as much as one transfer has in flight.
 const pipelineSize = MaxPieces * nfs.MaxTransfer
 
-// Copy is the copying of one file's data, as far as it reached when it was opened, to an empty one.
+// Copy is the copying of one file's data, as far as it reached when it was opened, to one that ends at Start.
 type Copy struct {
 	From *Original
 	// To is the open file, and Target is its entry on Ops.
@@ -32,13 +32,32 @@ type Copy struct {
 	// Set is applied after the data. Moved, if not nil, is told of progress.
 	Set   nfs.SetAttr
 	Moved func(bytes int64)
+	// Start is how much of the data an earlier copy has brought.
+	Start int64
+	// Checkpoint, if not nil, is called between reading each piece and writing it, and when the transfer has failed. It is told
+	// how much of the file, from its first byte, has been committed. Its error ends the copy.
+	Checkpoint func(committed int64) error
 
 	sparse bool
+	// stored is where the data ends that was there at the start, or that the server has copied.
+	stored int64
 }
+
+// serverCopyStep is as much as the server copies between two checkpoints.
+const serverCopyStep = 256 << 20
 
 // Run returns when the copy is durable. It fails with ErrChanged if that may be a mix of two versions.
 func (c Copy) Run(ctx context.Context) error {
-	c.sparse = IsSparse(&c.From.Attr)
+	size, err := c.Transfer(ctx)
+	if err != nil {
+		return err
+	}
+	return c.From.CheckFile(ctx, c.Ops, c.Target, size)
+}
+
+// Transfer is Run without the check of the source, for a caller whose target changes its name meanwhile. It returns the copy's size.
+func (c Copy) Transfer(ctx context.Context) (int64, error) {
+	c.sparse, c.stored = IsSparse(&c.From.Attr), c.Start
 	w := NewWriter(ctx, c.To, c.Ops.Limits().MaxWrite)
 	end, err := c.extents(ctx, w)
 	change := c.Set
@@ -49,14 +68,22 @@ func (c Copy) Run(ctx context.Context) error {
 		change = nfs.SetAttr{}
 	}
 	if _, unsafe := w.Finish(change); unsafe != nil || err != nil {
-		return cmp.Or(unsafe, err)
+		_ = c.checkpoint(w) // The first failure is the one to report.
+		return 0, cmp.Or(unsafe, err)
 	}
-	return c.From.checkFile(ctx, c.Ops, c.Target, end)
+	return end, nil
+}
+
+func (c *Copy) checkpoint(w *Writer) error {
+	if c.Checkpoint == nil {
+		return nil
+	}
+	return c.Checkpoint(max(c.stored, w.committed()))
 }
 
 // extents copies the runs of data, and returns the file's size.
 func (c *Copy) extents(ctx context.Context, w *Writer) (offset int64, _ error) {
-	for c.sparse && offset < c.From.Size {
+	for offset = c.Start; c.sparse && offset < c.From.Size; {
 		start, err := c.From.File.Seek(ctx, uint64(offset), false)
 		var end uint64
 		if err == nil {
@@ -82,7 +109,7 @@ func (c *Copy) extents(ctx context.Context, w *Writer) (offset int64, _ error) {
 	if c.sparse {
 		return offset, nil
 	}
-	return c.run(ctx, w, 0, c.From.end())
+	return c.run(ctx, w, offset, c.From.end())
 }
 
 var errStopped = errors.New("a write has failed")
@@ -90,14 +117,27 @@ var errStopped = errors.New("a write has failed")
 // run copies a range, and returns how far it came.
 func (c *Copy) run(ctx context.Context, w *Writer, offset, end int64) (int64, error) {
 	for known := min(end, c.From.Size); c.SameServer && offset < known; {
-		n, _, err := c.To.CopyFrom(ctx, c.From.File, uint64(offset), uint64(offset), uint64(known-offset))
+		length := known - offset
+		if c.Checkpoint != nil {
+			length = min(length, serverCopyStep)
+		}
+		if err := c.checkpoint(w); err != nil {
+			return offset, err
+		}
+		n, _, err := c.To.CopyFrom(ctx, c.From.File, uint64(offset), uint64(offset), uint64(length))
 		if err != nil && !errors.Is(err, syscall.EOPNOTSUPP) && !errors.Is(err, syscall.EXDEV) {
 			return offset, err
 		}
 		c.SameServer, offset = n > 0, offset+int64(n)
 		c.moved(int64(n))
+		if w.end == 0 { // Otherwise written data lies before this, and may not be committed.
+			c.stored = offset
+		}
 	}
 	offset, err := c.From.Stream(ctx, offset, end, func(at int64, piece buf.Span) error {
+		if err := c.checkpoint(w); err != nil {
+			return err
+		}
 		if !c.put(w, at, piece) {
 			return errStopped
 		}

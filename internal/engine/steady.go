@@ -129,8 +129,8 @@ func (o *Original) CheckBytes(ctx context.Context, data []byte) error {
 	})
 }
 
-// checkFile is CheckBytes for a copy of that size which is in a file.
-func (o *Original) checkFile(ctx context.Context, ops nfs.Ops, copied nfs.Entry, size int64) error {
+// CheckFile is CheckBytes for a copy of that size which is in a file.
+func (o *Original) CheckFile(ctx context.Context, ops nfs.Ops, copied nfs.Entry, size int64) error {
 	return o.check(ctx, size, func() error {
 		copied.Attr.Size = uint64(size)
 		other, err := Open(ctx, ops, copied)
@@ -138,7 +138,7 @@ func (o *Original) checkFile(ctx context.Context, ops nfs.Ops, copied nfs.Entry,
 			return fmt.Errorf("comparing the copy: %w", err)
 		}
 		defer other.Close(ctx)
-		return sameStart(ctx, o.Source, other, size)
+		return Compare(ctx, o.Source, other, 0, size)
 	})
 }
 
@@ -174,10 +174,10 @@ func (o *Original) check(ctx context.Context, size int64, compare func() error) 
 	return err
 }
 
-// sameStart returns ErrChanged unless two files agree in their first bytes.
-func sameStart(ctx context.Context, a, b Source, size int64) error {
+// Compare returns ErrChanged unless two files agree in the bytes from offset to size.
+func Compare(ctx context.Context, a, b Source, offset, size int64) error {
 	var window []byte
-	end, err := a.Stream(ctx, 0, size, func(at int64, piece buf.Span) error {
+	end, err := a.Stream(ctx, offset, size, func(at int64, piece buf.Span) error {
 		if len(window) < piece.Len() {
 			window = make([]byte, min(size-at, pipelineSize))
 			if _, err := b.ReadAt(ctx, window, at); err != nil {

@@ -99,6 +99,9 @@ func (w *Writer) Finish(change nfs.SetAttr) (safe int64, err error) {
 	return int64(min(lostAt, uint64(w.end))) - w.start, err
 }
 
+// committed returns the offset below which all that was put is safe. Writes finish in any order, so the file's size does not tell that.
+func (w *Writer) committed() int64 { return int64(min(w.queue.FirstUnsafe(), uint64(w.end))) }
+
 // sender is a filedata.File that its caller keeps open.
 type sender struct{ file nfs.File }
 

@@ -73,3 +73,13 @@ func (q *Queue) LowestLoss() (offset uint64, _ error) {
 	defer q.mu.Unlock()
 	return q.losses.lowestLost, q.losses.lowestLoss
 }
+
+// FirstUnsafe returns the offset below which no data is owed or has been lost.
+func (q *Queue) FirstUnsafe() uint64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.extents.all) == 0 {
+		return q.losses.lowestLost
+	}
+	return min(q.losses.lowestLost, q.extents.all[0].offset)
+}

@@ -27,8 +27,15 @@ type file struct {
 	awaitWriter sync.Once
 }
 
-// Open opens a file for reading. O_NONBLOCK is for a FIFO that has taken its name.
-func (o *Ops) Open(_ context.Context, _ *nfs.Identity, handle nfs.Handle, _ nfs.OpenMode) (nfs.Opened, error) {
+// Open opens a file for reading or else for writing. O_NONBLOCK is for a FIFO that has taken its name.
+func (o *Ops) Open(_ context.Context, _ *nfs.Identity, handle nfs.Handle, mode nfs.OpenMode) (nfs.Opened, error) {
+	if mode == nfs.OpenWrite {
+		fd, _, err := open(handle, unix.O_WRONLY|unix.O_NONBLOCK)
+		if err != nil {
+			return nfs.Opened{}, err
+		}
+		return nfs.Opened{File: &file{fd: fd, writing: true}}, nil
+	}
 	fd, stat, err := open(handle, unix.O_RDONLY|unix.O_NONBLOCK)
 	if err != nil {
 		return nfs.Opened{}, err
@@ -129,8 +136,10 @@ func (f *file) Close(ctx context.Context) (err error) {
 	return cmp.Or(err, unix.Close(f.fd))
 }
 
-// Commit has nothing to do, since every write is called stable.
-func (*file) Commit(context.Context) (nfs.Verifier, nfs.Update, error) { return 0, nfs.Update{}, nil }
+// Commit is for a caller that cannot wait for Close to make the data durable.
+func (f *file) Commit(context.Context) (nfs.Verifier, nfs.Update, error) {
+	return 0, nfs.Update{}, exceptUnsupported(unix.Fdatasync(f.fd))
+}
 
 func (*file) Lock(context.Context, nfs.Lock) error                   { return syscall.EOPNOTSUPP }
 func (*file) Unlock(context.Context, nfs.LockOwner, nfs.Range) error { return syscall.EOPNOTSUPP }

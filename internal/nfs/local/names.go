@@ -110,6 +110,13 @@ func (*Ops) SyncDir(dir nfs.Handle) error {
 	return exceptUnsupported(err)
 }
 
+// IsMountPoint also sees a bind mount, which has its parent's device number. Before Linux 5.8 it is always false.
+func (*Ops) IsMountPoint(dir nfs.Handle) bool {
+	var stat unix.Statx_t
+	err := with(dir, unix.O_PATH, func(fd int) error { return unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &stat) })
+	return err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}
+
 // exceptUnsupported drops the error of an fsync(2) on a filesystem that has none.
 func exceptUnsupported(err error) error {
 	if errors.Is(err, syscall.EINVAL) {
