@@ -16,11 +16,12 @@ func rmCommand(log *logrus.Logger) *cobra.Command {
 		Long:              pathHelp,
 	}
 	flags := cmd.Flags()
-	var remover tree.Remover
+	remover := tree.Remover{Journal: &tree.Journal{}}
 	flags.BoolVarP(&remover.Recursive, "recursive", "r", false, "remove directories and what they hold")
 	flags.BoolVarP(&remover.Recursive, "Recursive", "R", false, "")
 	flags.Lookup("Recursive").Hidden = true
 	flags.BoolVarP(&remover.Force, "force", "f", false, "pass over what does not exist")
+	report := reportingFlags(flags, remover.Journal)
 	cmd.Args = func(cmd *cobra.Command, operands []string) error {
 		if remover.Force {
 			return nil
@@ -29,6 +30,7 @@ func rmCommand(log *logrus.Logger) *cobra.Command {
 	}
 	cmd.RunE = onPaths(flags, log, 1, func(r *pathRun, operands []string) error {
 		remover.Complain = r.complain
+		defer report.start(r)()
 		remover.Remove(r.ctx, r.locate(operands))
 		return nil
 	})

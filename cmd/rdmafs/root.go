@@ -44,7 +44,7 @@ func rootCommand(log *logrus.Logger, program string, args []string) *cobra.Comma
 		root.SetArgs(append([]string{"mount"}, args...))
 	} else {
 		root.AddCommand(runCommand(log), mountCommand(log), unmountCommand(log), listCommand(), serveCommand(log), statsCommand(), topCommand(log),
-			cpCommand(log), lsCommand(log), catCommand(log), duCommand(log), mkdirCommand(log), rmCommand(log), warmCommand(log), quotaCommand(log),
+			cpCommand(log), syncCommand(log), mvCommand(log), lsCommand(log), catCommand(log), duCommand(log), mkdirCommand(log), rmCommand(log), warmCommand(log), quotaCommand(log),
 			doctorCommand(), exportsCommand(log), completionCommand(), manualCommand(log), pythonCommand(log))
 		root.SetArgs(spellOut(args))
 	}

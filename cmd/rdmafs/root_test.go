@@ -13,7 +13,7 @@ func TestComplete(t *testing.T) {
 	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
 	// The number is the directive that the scripts act on.
 	for typed, want := range map[string]string{
-		"s":                          "serve stats :4",
+		"s":                          "serve stats sync :4",
 		"help mo":                    "mount :4",
 		"--v":                        "--version :4",
 		"mount --f":                  "--foreground :4",

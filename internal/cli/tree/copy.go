@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sync/semaphore"
 
+	"rdmafs/internal/cli/exclude"
 	"rdmafs/internal/engine"
 	"rdmafs/internal/nfs"
 )
@@ -20,21 +22,32 @@ const (
 	largeFileMemory = 64 << 20
 )
 
-// Copier is cp.
+// Copier is cp, sync and mv: one walk of the source, with different rules for what is in the destination already.
 type Copier struct {
-	Recursive, Archive, Update bool
-	Umask                      nfs.Mode
-	Complain                   Complain
+	// These are cp's -r, -a, -p, -u, -n, -L and -T.
+	Recursive, Archive, Preserve, Update, NoClobber, FollowLinks, NoTargetDirectory bool
+
+	Exclude  exclude.List
+	Umask    nfs.Mode
+	Complain Complain
 	// Receipts, if not nil, notes which version of each file has been copied.
 	Receipts *Receipts
-	// Files and Bytes count what has been copied.
-	Files, Bytes atomic.Int64
+	Journal
+
+	// mirror is not nil for sync, and moving is true for mv.
+	mirror *mirror
+	moving bool
 
 	start  sync.Once
 	pool   *engine.Pool
 	memory *semaphore.Weighted
 	links  hardLinks
 }
+
+func (c *Copier) keepsAttributes() bool { return c.Archive || c.Preserve }
+
+// takesNames is true where a copy takes the place of an old file, as a rename would. cp acts as if it wrote into that file.
+func (c *Copier) takesNames() bool { return c.mirror != nil || c.moving }
 
 // job is the copying of one operand.
 type job struct {
@@ -45,13 +58,19 @@ type job struct {
 	aboveSource []nfs.Attr
 	// shallow leaves out what a directory holds.
 	shallow bool
+	// top is the directory at to, once that is known.
+	top nfs.Entry
+	// failed says that something has been complained of.
+	failed *atomic.Bool
 }
 
-// directory is one that copies are made in.
-type directory struct{ mayPassOnACL func() bool }
+func (c *Copier) newJob(from, to Location) job {
+	return job{Copier: c, from: from, to: to, failed: new(atomic.Bool)}
+}
 
-func (s *Site) directory(ctx context.Context, handle nfs.Handle) *directory {
-	return &directory{sync.OnceValue(func() bool { return s.mayPassOnACL(ctx, handle) })}
+func (j job) complain(action, name string, err error) {
+	j.failed.Store(true)
+	j.Complain(action, name, err)
 }
 
 // target is where an entry goes. known says that old is what the name stands for, if anything.
@@ -60,9 +79,18 @@ type target struct {
 	in    *directory
 	old   nfs.Entry
 	known bool
+	// listed, if not nil, is what sync's listing of the directory said of the name.
+	listed *listed
+	// clear, if not nil, removes a directory that has the name. It is called when the copy is whole.
+	clear func(context.Context) error
 }
 
 func (t target) exists() bool { return t.old.Handle != "" }
+
+// targetOf returns a place as the target of a single copy.
+func (s *Site) targetOf(ctx context.Context, place *engine.Place) target {
+	return target{Name: place.Name, in: s.directory(ctx, nfs.Entry{Handle: place.Name.Dir}), old: place.Entry, known: true}
+}
 
 // CopyFile copies the file that was found at a location to a name, and not into it if that is a directory.
 func (c *Copier) CopyFile(ctx context.Context, from Location, file nfs.Entry, to Location) error {
@@ -71,9 +99,9 @@ func (c *Copier) CopyFile(ctx context.Context, from Location, file nfs.Entry, to
 		err = place.CheckWritable()
 	}
 	if err == nil {
-		err = job{Copier: c, from: from, to: to}.copy(ctx, &engine.Node{Item: engine.Item{Entry: file}}, target{place.Name, to.directory(ctx, place.Name.Dir), place.Entry, true})
+		err = c.newJob(from, to).copy(ctx, &engine.Node{Item: engine.Item{Name: from.Name, Entry: file}}, to.targetOf(ctx, place))
 	}
-	if err != nil {
+	if err != nil || c.DryRun {
 		return err
 	}
 	return to.syncDir(place.Name.Dir)
@@ -89,7 +117,9 @@ func (c *Copier) CopyEmpty(ctx context.Context, from, to Location) error {
 	if err != nil {
 		return err
 	}
-	return job{Copier: c, from: from, to: to, shallow: true}.copy(ctx, n, target{place.Name, to.directory(ctx, place.Name.Dir), place.Entry, true})
+	j := c.newJob(from, to)
+	j.shallow = true
+	return j.copy(ctx, n, to.targetOf(ctx, place))
 }
 
 // Publish renames a file as if its data were written to the other path: a link there is followed, and a file there passes on its attributes.
@@ -101,7 +131,7 @@ func (c *Copier) Publish(ctx context.Context, file *engine.Place, to Location) e
 	if err != nil {
 		return err
 	}
-	r, err := job{Copier: c, to: to}.plainRecipe(ctx, target{old: place.Entry}, 0)
+	r, err := c.newJob(Location{}, to).plainRecipe(ctx, target{old: place.Entry}, 0)
 	if err == nil {
 		err = r.finish(file.Entry)
 	}
@@ -121,28 +151,76 @@ func (c *Copier) destination(ctx context.Context, to Location) (*engine.Place, e
 
 func (j job) visit(ctx context.Context, n *engine.Node, t target) {
 	if err := j.copy(ctx, n, t); err != nil {
-		j.Complain("copy", n.Path(), err)
+		j.complain(j.action(), n.Path(), err)
 	}
 }
 
 func (j job) copy(ctx context.Context, n *engine.Node, t target) error {
-	if err := j.examine(ctx, n, &t); err != nil {
+	err := j.follow(ctx, n)
+	// What cannot be asked about is most often a dead mount point, which a pattern for directories must be able to leave out.
+	if j.excludes(n, "", n.Attr.Type == nfs.Directory || n.Refusal != 0) {
+		return nil
+	}
+	if err == nil {
+		err = n.Describe(ctx, j.from.Ops)
+	}
+	if err != nil {
 		return err
 	}
-	switch {
-	case n.Attr.Type == nfs.Directory:
+	if n.Attr.Type == nfs.Directory {
 		return j.copyDirectory(ctx, n, t)
-	case j.Archive && n.Attr.Links > 1:
+	}
+	if j.mirror != nil && t.old.Attr.Type == nfs.Directory && t.clear == nil {
+		if postponed, err := j.planToClear(ctx, n, &t); postponed || err != nil {
+			return err
+		}
+	}
+	if j.mayHaveOtherNames(n) {
 		return j.copyLinked(ctx, n, t)
 	}
-	return j.copyLeaf(ctx, n, t)
+	_, err = j.copyLeaf(ctx, n, t)
+	return err
+}
+
+// follow makes a node stand for what its link leads to, under -L.
+func (j job) follow(ctx context.Context, n *engine.Node) error {
+	if !j.FollowLinks || n.Attr.Type != nfs.Symlink {
+		return nil
+	}
+	place, err := j.from.Find(ctx, j.from.Path+belowOperand(n), engine.FollowLink)
+	if err != nil {
+		return fmt.Errorf("following the link: %w", err)
+	}
+	n.Entry = place.Entry
+	if j.mirror.deletes() {
+		j.noteLinkedSource(ctx, place)
+	}
+	return nil
+}
+
+// lastLink says whether an operand that is a link stands for what it leads to.
+func (c *Copier) lastLink() engine.LastLink { return engine.LastLink(!c.Recursive || c.FollowLinks) }
+
+// standsForItsEntries is true of a directory that is written with a slash or a dot at its end.
+func (l Location) standsForItsEntries() bool {
+	return strings.HasSuffix(l.Name, "/") || !nfs.ValidName(l.base())
+}
+
+// excludes reports whether the patterns match a node's path with more added. As for rsync, that begins with the operand's own name
+// unless the operand stands for its entries.
+func (j job) excludes(n *engine.Node, more string, isDirectory bool) bool {
+	if j.Exclude.IsEmpty() {
+		return false
+	}
+	path := belowOperand(n) + more
+	if !j.from.standsForItsEntries() {
+		path = "/" + j.from.base() + path
+	}
+	return path != "" && j.Exclude.Excludes(path, isDirectory)
 }
 
 // examine finds what the target's name stands for, and whether the source may take its place.
 func (j job) examine(ctx context.Context, n *engine.Node, t *target) (err error) {
-	if err := n.Describe(ctx, j.from.Ops); err != nil {
-		return err
-	}
 	if !t.known {
 		if t.old, _, err = j.to.Ops.Lookup(ctx, nil, t.Name); errors.Is(err, syscall.ENOENT) {
 			t.old = nfs.Entry{}
@@ -152,80 +230,37 @@ func (j job) examine(ctx context.Context, n *engine.Node, t *target) (err error)
 	}
 	t.Was = t.old.Handle
 	switch isDir := n.Attr.Type == nfs.Directory; {
-	case !t.exists():
+	case !t.exists(), j.NoClobber && !isDir:
 	case j.isOntoItself(ctx, n, &t.old.Attr):
 		return errSameFile
-	case isDir && t.old.Attr.Type != nfs.Directory:
+	case isDir && t.old.Attr.Type != nfs.Directory && (j.mirror == nil || n.Parent == nil && j.from.standsForItsEntries()):
 		return fmt.Errorf("the destination exists: %w", syscall.ENOTDIR)
-	case !isDir && t.old.Attr.Type == nfs.Directory:
+	case !isDir && t.old.Attr.Type == nfs.Directory && t.clear == nil:
 		return fmt.Errorf("the destination exists: %w", syscall.EISDIR)
 	}
 	return nil
 }
 
-func (j job) copyDirectory(ctx context.Context, n *engine.Node, t target) (err error) {
-	const ownerRights nfs.Mode = 0o700
-	mode, made := n.Attr.Mode&(permissions|syscall.S_ISVTX), !t.exists()
-	if j.Archive { // Its group may not be the right one yet.
-		mode = 0
+// copyPath returns the path of a node's copy, as the user would write it.
+func (j job) copyPath(n *engine.Node) string {
+	if n.Parent == nil {
+		return j.to.Name
 	}
-	if made {
-		t.old, _, err = j.to.Ops.Make(ctx, nil, t.Name, nfs.NewObject{Type: nfs.Directory, Mode: mode | ownerRights, Umask: j.Umask &^ ownerRights})
-		if errors.Is(err, syscall.EEXIST) { // Another copy is at work here.
-			if t.old, _, err = j.to.Ops.Lookup(ctx, nil, t.Name); err == nil && t.old.Attr.Type != nfs.Directory {
-				err = syscall.ENOTDIR
-			}
-			made = false
-		}
-		if err != nil {
-			return fmt.Errorf("making the directory: %w", err)
-		}
-	} else {
-		j.to.removeLeftovers(ctx, t.old.Handle)
-	}
-	dir := t.old
-	var kept extras
-	if j.Archive { // They are read first, since the source may lie within the target.
-		if kept, err = j.sourceExtras(ctx, n, nil); err != nil {
-			j.Complain("copy all of", n.Path(), err)
-			kept.withheld = groupAndOthers
-		}
-	}
-	listErr := j.copyEntries(ctx, n, dir.Handle, made)
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	err = nil
-	if j.Archive {
-		err = j.preserve(ctx, n, dir, kept, !made || t.in.mayPassOnACL())
-	} else if lacking := ownerRights &^ mode; made && lacking != 0 {
-		_, err = j.to.Ops.SetAttr(ctx, nil, dir.Handle, nfs.SetAttr{Mode: new(dir.Attr.Mode &^ lacking)})
-	}
-	return errors.Join(listErr, err, j.to.syncDir(dir.Handle))
+	return strings.TrimSuffix(j.to.stem(), "/") + belowOperand(n)
 }
 
-// copyEntries copies last a directory whose copy would overwrite its own siblings.
-func (j job) copyEntries(ctx context.Context, n *engine.Node, dir nfs.Handle, isEmpty bool) error {
-	if j.shallow {
-		return nil
-	}
-	in := j.to.directory(ctx, dir)
-	targetOf := func(child *engine.Node) target {
-		return target{Name: nfs.Name{Dir: dir, Name: child.Name}, in: in, known: isEmpty}
-	}
-	var mu sync.Mutex
-	var last []*engine.Node
-	err := j.pool.EachInConvoys(ctx, j.from.Ops, n, j.sharesCalls, func(ctx context.Context, child *engine.Node) {
-		if t := targetOf(child); !j.overwritesSource(ctx, child, t.Name) {
-			j.visit(ctx, child, t)
-			return
+// child returns the location of a name in a directory.
+func (l Location) child(name string) Location {
+	l.Path, l.Name = l.Path+"/"+name, strings.TrimSuffix(l.stem(), "/")+"/"+name
+	return l
+}
+
+// did reports what has been done to make a node's copy.
+func (j job) did(verb Verb, n *engine.Node) {
+	j.record(verb, func() []string {
+		if verb == Made || verb == Updated {
+			return []string{j.copyPath(n)}
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		last = append(last, child)
+		return []string{n.Path(), j.copyPath(n)}
 	})
-	for _, child := range last {
-		j.visit(ctx, child, targetOf(child))
-	}
-	return err
 }

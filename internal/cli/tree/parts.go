@@ -2,12 +2,13 @@ package tree
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"hash/fnv"
 	"math/rand/v2"
 	"os"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"rdmafs/internal/engine"
@@ -21,11 +22,13 @@ import (
 // so that a later copy can remove what a killed one has left, and leave alone what a running one is writing.
 
 const (
-	partPrefix = ".rdmafs-part-"
-	partFormat = partPrefix + "%016x-%d-%016x"
-	// abandonedAfter is how long a part of another machine's must have lain still.
+	// abandonedAfter is how long a part of another machine's must have lain still. One that can be resumed is kept for longer.
 	abandonedAfter = 24 * time.Hour
+	resumableFor   = 7 * 24 * time.Hour
 )
+
+// errTaken says that -n has found the name taken when the copy was whole.
+var errTaken = errors.New("the name has been taken meanwhile")
 
 // machine tells apart the spaces of process ids.
 var machine = sync.OnceValue(func() uint64 {
@@ -36,36 +39,101 @@ var machine = sync.OnceValue(func() uint64 {
 	return hash.Sum64()
 })
 
-// replace has build make an object under a part's name, and gives it the real one.
-func (s *Site) replace(ctx context.Context, name nfs.Name, build func(part nfs.Name) (nfs.Handle, error)) (err error) {
-	part := nfs.Name{Dir: name.Dir, Name: fmt.Sprintf(partFormat, machine(), os.Getpid(), rand.Uint64())}
+// part is a copy in the making.
+type part struct {
+	nfs.Name
+	// parsed is what the name says.
+	parsed partName
+	// isKept says that a later copy can carry on with it.
+	isKept bool
+}
+
+// tidying returns a context for clearing up after one that may have ended.
+func tidying(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), attach.FarewellTimeout)
+}
+
+// replace has build make an object under a part's name, and gives it the target's. It returns the object's inode number.
+func (j job) replace(ctx context.Context, t target, build func(*part) (nfs.Entry, error)) (fileID uint64, err error) {
+	p := &part{parsed: partName{machine: machine(), pid: os.Getpid(), random: rand.Uint64()}}
+	p.Name = nfs.Name{Dir: t.Dir, Name: p.parsed.String()}
 	if err = ctx.Err(); err != nil {
+		return 0, err
+	}
+	made, err := build(p)
+	p.Was = made.Handle
+	if err == nil && t.clear != nil {
+		err, t.Was = t.clear(ctx), ""
+	}
+	if err == nil && j.NoClobber {
+		err = j.to.renameUnlessTaken(ctx, p.Name, t.Name)
+	} else if err == nil {
+		_, _, err = j.to.Ops.Rename(ctx, nil, p.Name, t.Name)
+	}
+	if err != nil && !p.isKept {
+		ctx, cancel := tidying(ctx)
+		defer cancel()
+		_, _ = j.to.Ops.Remove(ctx, nil, p.Name, false) // Otherwise the next copy does it.
+	}
+	return made.Attr.FileID, err
+}
+
+// renameUnlessTaken makes a link, which unlike a rename replaces nothing. Where it cannot, it looks before it renames.
+func (s *Site) renameUnlessTaken(ctx context.Context, part, name nfs.Name) error {
+	_, err := s.Ops.Link(ctx, nil, part.Was, name)
+	if err == nil {
+		_, err = s.Ops.Remove(ctx, nil, part, false)
 		return err
 	}
-	if part.Was, err = build(part); err == nil {
+	if _, _, err = s.Ops.Lookup(ctx, nil, name); err == nil {
+		return errTaken
+	} else if errors.Is(err, syscall.ENOENT) {
 		_, _, err = s.Ops.Rename(ctx, nil, part, name)
-	}
-	if err != nil {
-		tidying, cancel := context.WithTimeout(context.WithoutCancel(ctx), attach.FarewellTimeout)
-		defer cancel()
-		_, _ = s.Ops.Remove(tidying, nil, part, false) // Otherwise the next copy does it.
 	}
 	return err
 }
 
-func isAbandoned(item *engine.Item) bool {
-	var where, random uint64
-	var pid int
-	if !strings.HasPrefix(item.Name, partPrefix) || item.Refusal != 0 || item.Attr.Type == nfs.Directory {
-		return false
+func partOf(item *engine.Item) (name partName, ok bool) {
+	if item.Refusal != 0 || item.Attr.Type == nfs.Directory {
+		return name, false
 	}
-	if _, err := fmt.Sscanf(item.Name, partFormat, &where, &pid, &random); err != nil {
-		return false
+	return parsePartName(item.Name)
+}
+
+func isPart(item *engine.Item) bool {
+	_, ok := partOf(item)
+	return ok
+}
+
+// hasNoOwner reports whether the copy that made a part has ended. Of one on another machine, only a long stillness tells that.
+func (p partName) hasNoOwner(stillFor, limit time.Duration) bool {
+	switch {
+	case p.pid == noOwner:
+		return true
+	case p.machine == machine():
+		return !process.Running(p.pid)
 	}
-	if where == machine() {
-		return !process.Running(pid)
+	return stillFor > limit
+}
+
+func stillFor(item *engine.Item) time.Duration { return time.Since(item.Attr.Ctime.Time()) }
+
+func isLivePart(item *engine.Item) bool {
+	name, ok := partOf(item)
+	return ok && !name.hasNoOwner(stillFor(item), abandonedAfter)
+}
+
+// tidy removes an entry if it is a part that is of no more use, and notes one that may be. It fails quietly: they do no harm but to take space.
+func (s *Site) tidy(ctx context.Context, dir *directory, item *engine.Item) {
+	name, ok := partOf(item)
+	switch {
+	case !ok:
+	case name.version != 0 && stillFor(item) < resumableFor:
+		dir.parts.found = append(dir.parts.found, name)
+	case !isLivePart(item):
+		dir.beginChange()
+		_, _ = s.Ops.Remove(ctx, nil, nfs.Name{Dir: dir.Handle, Name: item.Name, Was: item.Handle}, false)
 	}
-	return time.Since(item.Attr.Ctime.Time()) > abandonedAfter
 }
 
 // namesOnly spares a listing the lookups of all but parts, where it gives no attributes.
@@ -76,17 +144,34 @@ func namesOnly(ctx context.Context, c *intercept.Call) error {
 	return c.Send(ctx)
 }
 
-// removeLeftovers fails quietly: they do no harm but to take space.
-func (s *Site) removeLeftovers(ctx context.Context, dir nfs.Handle) {
-	for l := (&engine.Lister{Ops: intercept.NewOps(s.Ops, namesOnly), Dir: dir}); !l.Ended; {
-		items, err := l.Next(ctx)
-		if err != nil {
-			return
-		}
-		for i := range items {
-			if isAbandoned(&items[i]) {
-				_, _ = s.Ops.Remove(ctx, nil, nfs.Name{Dir: dir, Name: items[i].Name, Was: items[i].Handle}, false)
-			}
-		}
+// resumables is the parts in a directory that a copy might carry on with, as far as that has been listed.
+type resumables struct {
+	mu       sync.Mutex
+	found    []partName
+	allFound bool
+	lister   *engine.Lister
+	pages    int64
+}
+
+// removeLeftovers tidies a whole directory.
+func (s *Site) removeLeftovers(ctx context.Context, dir *directory) {
+	s.findParts(ctx, dir, engine.ToEnd)
+}
+
+// findParts tidies a directory, as far as so many pages of its listing reach, and returns the parts that are left there to be resumed.
+func (s *Site) findParts(ctx context.Context, dir *directory, pages int64) []partName {
+	r := &dir.parts
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.lister == nil {
+		r.lister = &engine.Lister{Ops: intercept.NewOps(s.Ops, namesOnly), Dir: dir.Handle}
 	}
+	for ; !r.allFound && r.pages < pages; r.pages++ {
+		items, err := r.lister.Next(ctx)
+		for i := range items {
+			s.tidy(ctx, dir, &items[i])
+		}
+		r.allFound = err != nil || r.lister.Ended
+	}
+	return r.found
 }

@@ -43,6 +43,9 @@ func (j job) keepOwner(ctx context.Context, want *nfs.Attr, made nfs.Entry) (own
 	if _, err := j.to.Ops.SetAttr(ctx, nil, made.Handle, nfs.SetAttr{UID: &want.UID, GID: &want.GID}); !mayNot(err) {
 		return ownership{true, true}, err
 	}
+	if j.mirror != nil {
+		j.mirror.refusedOwners.Store(owners{want.UID, want.GID}, nil)
+	}
 	if !kept.user && !kept.group {
 		if _, err := j.to.Ops.SetAttr(ctx, nil, made.Handle, nfs.SetAttr{GID: &want.GID}); !mayNot(err) {
 			return ownership{group: true}, err
@@ -51,11 +54,11 @@ func (j job) keepOwner(ctx context.Context, want *nfs.Attr, made nfs.Entry) (own
 	return kept, nil
 }
 
-// sourceExtras reads the ACLs of a source, and those of its extended attributes that the destination can hold.
+// sourceExtras reads the ACLs of a source, and for -a those of its extended attributes that the destination can hold.
 func (j job) sourceExtras(ctx context.Context, n *engine.Node, known *nfs.Xattrs) (extras, error) {
 	limits := j.to.Ops.Limits()
 	return j.from.extrasOf(ctx, n.Entry, known, func(name string) bool {
-		return (!j.to.Remote || limits.MayHaveXattr(name)) && name != "security.selinux" // The destination's policy labels it.
+		return j.Archive && (!j.to.Remote || limits.MayHaveXattr(name)) && name != "security.selinux" // The destination's policy labels it.
 	})
 }
 
@@ -70,7 +73,7 @@ func (j job) preserve(ctx context.Context, n *engine.Node, made nfs.Entry, kept 
 	}
 	for _, x := range kept.xattrs {
 		if _, err := j.to.Ops.SetXattr(ctx, nil, made.Handle, x.name, x.value, nfs.XattrEither); err != nil && !mayNot(err) {
-			j.Complain("keep "+x.name+" of", n.Path(), err)
+			j.complain("keep "+x.name+" of", n.Path(), err)
 		}
 	}
 	var aclErr error
@@ -93,7 +96,7 @@ func (j job) preserve(ctx context.Context, n *engine.Node, made nfs.Entry, kept 
 		aclErr = j.to.setACLs(ctx, made.Handle, kept.lists)
 	}
 	if aclErr != nil {
-		j.Complain("keep the ACL of", n.Path(), fmt.Errorf("%w; its copy has mode %o instead, which lets nobody more in", aclErr, *change.Mode))
+		j.complain("keep the ACL of", n.Path(), fmt.Errorf("%w; its copy has mode %o instead, which lets nobody more in", aclErr, *change.Mode))
 	}
 	return nil
 }

@@ -23,8 +23,14 @@ var (
 type Remover struct {
 	Recursive, Force bool
 	Complain         Complain
-	// Only, if not nil, keeps every file for which it has no receipt.
+	// Only, if not nil, keeps everything for which it has no receipt.
 	Only *Receipts
+	// Journal may be nil.
+	Journal *Journal
+
+	// spares, if not nil, says what is to stay without a complaint. unlocks has read-only directories emptied too.
+	spares  func(*engine.Node) bool
+	unlocks bool
 }
 
 // Remove follows no symbolic link at the end of a path or below it, and enters no other filesystem.
@@ -32,21 +38,25 @@ func (r Remover) Remove(ctx context.Context, locations []Location) {
 	pool := engine.NewPool()
 	var group sync.WaitGroup
 	for _, at := range locations {
-		n, name, err := r.find(ctx, at)
+		p, err := r.find(ctx, at)
 		switch {
 		case r.Force && (nfs.IsGone(err) || errors.Is(err, syscall.ENOTDIR)):
+			continue
 		case err != nil:
 			r.Complain("remove", at.Name, err)
-		case n.Attr.Type == nfs.Directory: // At once, since a later operand may lie within it.
-			r.remove(ctx, pool, at.Ops, n, name)
-		default:
-			pool.Go(&group, n.Attr.Type, func() { r.remove(ctx, pool, at.Ops, n, name) })
+			continue
+		}
+		n := &engine.Node{Item: engine.Item{Name: at.Name, Entry: p.Entry}}
+		if n.Attr.Type == nfs.Directory { // At once, since a later operand may lie within it.
+			r.remove(ctx, pool, at.Site, n, p.Name)
+		} else {
+			pool.Go(&group, n.Attr.Type, func() { r.remove(ctx, pool, at.Site, n, p.Name) })
 		}
 	}
 	group.Wait()
 }
 
-func (r Remover) find(ctx context.Context, at Location) (*engine.Node, nfs.Name, error) {
+func (r Remover) find(ctx context.Context, at Location) (*engine.Place, error) {
 	p, err := at.Find(ctx, at.Path, engine.KeepLink)
 	switch {
 	case err != nil:
@@ -61,50 +71,82 @@ func (r Remover) find(ctx context.Context, at Location) (*engine.Node, nfs.Name,
 		err = errDots
 	default:
 		var parent nfs.Attr
-		if parent, err = at.Ops.GetAttr(ctx, nil, p.Name.Dir); err == nil && parent.FSID != p.Attr.FSID {
+		if parent, err = at.Ops.GetAttr(ctx, nil, p.Name.Dir); err == nil && at.isOtherFilesystem(&parent, p.Entry) {
 			err = errTop
 		}
 	}
-	if err != nil {
-		return nil, nfs.Name{}, err
-	}
-	return &engine.Node{Item: engine.Item{Name: at.Name, Entry: p.Entry}}, p.Name, nil
+	return p, err
 }
 
+// errKept says that something in a directory stays, and has been complained of if it should be.
+var errKept = errors.New("something in it is kept")
+
 // remove reports whether the name has gone. What keeps it is complained of once, at the deepest place.
-func (r Remover) remove(ctx context.Context, pool *engine.Pool, ops nfs.Ops, n *engine.Node, name nfs.Name) (gone bool) {
+func (r Remover) remove(ctx context.Context, pool *engine.Pool, site *Site, n *engine.Node, name nfs.Name) (gone bool) {
 	var err error
 	switch {
-	case n.Attr.Type != nfs.Directory && r.Only != nil && !r.Only.has(&n.Attr):
-		err = errNotCopied
 	case n.Attr.Type != nfs.Directory:
-		_, err = ops.Remove(ctx, nil, name, false)
-	case n.Parent != nil && n.Attr.FSID != n.Parent.Attr.FSID:
+		err = r.removeLeaf(ctx, site, n, name)
+	case n.Parent != nil && site.isOtherFilesystem(&n.Parent.Attr, n.Entry):
 		err = errTop
+	case r.Only != nil && !r.Only.has(n):
+		err = errNotCopied
 	default:
-		joins := func(child *engine.Node) bool { return ops.Limits().Batches && child.Attr.Type != nfs.Directory }
-		for range maxPasses {
-			var kept atomic.Bool
-			listErr := pool.EachInConvoys(ctx, ops, n, joins, func(ctx context.Context, child *engine.Node) {
-				if !r.remove(ctx, pool, ops, child, nfs.Name{Dir: n.Handle, Name: child.Name, Was: child.Handle}) {
-					kept.Store(true)
-				}
-			})
-			if kept.Load() {
-				return false
-			}
-			if _, err = ops.Remove(ctx, nil, name, true); err != nil && listErr != nil && !nfs.IsGone(listErr) {
-				err = listErr
-			}
-			if !errors.Is(err, syscall.ENOTEMPTY) {
-				break
-			}
-		}
+		err = r.removeDirectory(ctx, pool, site, n, name)
 	}
-	// A stale directory has been removed, with all that it held.
-	if err != nil && (!nfs.IsGone(err) || n.Parent == nil && !r.Force) {
+	switch {
+	case err == nil:
+		r.Journal.record(Removed, func() []string { return []string{n.Path()} })
+	case errors.Is(err, errKept):
+		return false
+	case !nfs.IsGone(err) || n.Parent == nil && !r.Force: // A stale directory has been removed, with all that it held.
 		r.Complain("remove", n.Path(), err)
 		return false
 	}
 	return true
+}
+
+func (r Remover) removeLeaf(ctx context.Context, site *Site, n *engine.Node, name nfs.Name) (err error) {
+	if r.Only != nil {
+		// Its listing may be seconds old by now.
+		if n.Entry, _, err = site.Ops.Lookup(ctx, nil, name); err == nil && !r.Only.has(n) {
+			err = errNotCopied
+		}
+	}
+	if err == nil && !r.Journal.isDryRun() {
+		_, err = site.Ops.Remove(ctx, nil, name, false)
+	}
+	return err
+}
+
+func (r Remover) removeDirectory(ctx context.Context, pool *engine.Pool, site *Site, n *engine.Node, name nfs.Name) (err error) {
+	if r.unlocks && !r.Journal.isDryRun() && site.unlock(ctx, n.Entry) {
+		defer func() {
+			if err != nil {
+				_, _ = site.Ops.SetAttr(ctx, nil, n.Handle, nfs.SetAttr{Mode: &n.Attr.Mode}) // The first failure is the one to report.
+			}
+		}()
+	}
+	joins := func(child *engine.Node) bool { return site.Ops.Limits().Batches && child.Attr.Type != nfs.Directory }
+	for range maxPasses {
+		var kept atomic.Bool
+		listErr := pool.EachInConvoys(ctx, site.Ops, n, joins, func(ctx context.Context, child *engine.Node) {
+			if r.spares != nil && r.spares(child) || !r.remove(ctx, pool, site, child, nfs.Name{Dir: n.Handle, Name: child.Name, Was: child.Handle}) {
+				kept.Store(true)
+			}
+		})
+		switch {
+		case kept.Load():
+			return errKept
+		case r.Journal.isDryRun():
+			return listErr
+		}
+		if _, err = site.Ops.Remove(ctx, nil, name, true); err != nil && listErr != nil && !nfs.IsGone(listErr) {
+			err = listErr
+		}
+		if !errors.Is(err, syscall.ENOTEMPTY) {
+			break
+		}
+	}
+	return err
 }

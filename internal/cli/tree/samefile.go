@@ -31,13 +31,26 @@ func isSame(siteA *Site, a *nfs.Attr, siteB *Site, b *nfs.Attr) bool {
 	return siteA == siteB && a.IsSameFile(b) || a.LooksLike(b)
 }
 
+// isSameNow is isSame for directories that may have changed since they were seen. It makes calls only if their inode numbers agree.
+func (s *Site) isSameNow(ctx context.Context, a nfs.Entry, other *Site, b nfs.Entry) bool {
+	if a.Attr.FileID != b.Attr.FileID {
+		return false
+	}
+	now, otherNow := s.attrsOf(ctx, []nfs.Handle{a.Handle}), other.attrsOf(ctx, []nfs.Handle{b.Handle})
+	return len(now) > 0 && len(otherNow) > 0 && isSame(s, &now[0], other, &otherNow[0])
+}
+
 // isOntoItself reports whether a source and its existing target are one file, or one of them is a link to the other.
 func (j job) isOntoItself(ctx context.Context, n *engine.Node, old *nfs.Attr) bool {
 	switch fromLink, toLink := n.Attr.Type == nfs.Symlink, old.Type == nfs.Symlink; {
+	case j.mirror != nil && fromLink == toLink && n.Attr.Type != nfs.Directory: // sync finds that it is up to date.
+		return false
 	case fromLink == toLink || n.Attr.Type == nfs.Directory:
 		return isSame(j.from.Site, &n.Attr, j.to.Site, old)
 	case fromLink:
 		return j.from.leadsTo(ctx, j.from.Path+belowOperand(n), j.to.Site, old)
+	case j.takesNames(): // The link is replaced, and its file is left alone.
+		return false
 	default:
 		return j.to.leadsTo(ctx, j.to.Path+belowOperand(n), j.from.Site, &n.Attr)
 	}
@@ -87,14 +100,18 @@ func (s *Site) attrsOf(ctx context.Context, dirs []nfs.Handle) (found []nfs.Attr
 }
 
 // checkNesting refuses a directory that holds its own target, and notes one that lies within it.
+// A pattern may leave that target out, so with any the walk is left to meet it.
 func (j *job) checkNesting(ctx context.Context, source, target *engine.Place) error {
-	if slices.ContainsFunc(j.to.attrsOf(ctx, target.Above), func(above nfs.Attr) bool { return isSame(j.from.Site, &source.Attr, j.to.Site, &above) }) {
+	if j.Exclude.IsEmpty() && slices.ContainsFunc(j.to.attrsOf(ctx, target.Above), func(above nfs.Attr) bool { return isSame(j.from.Site, &source.Attr, j.to.Site, &above) }) {
 		return errIntoItself
 	}
 	if target.Exists() {
 		above := j.from.attrsOf(ctx, source.Above)
 		if slices.ContainsFunc(above, func(dir nfs.Attr) bool { return dir.FileID == target.Attr.FileID }) {
 			j.aboveSource = above
+		}
+		if j.mirror.deletes() && slices.ContainsFunc(above, func(dir nfs.Attr) bool { return isSame(j.from.Site, &dir, j.to.Site, &target.Attr) }) {
+			return errSourceWithin
 		}
 	}
 	return nil

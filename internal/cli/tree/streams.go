@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"rdmafs/internal/engine"
@@ -104,12 +105,15 @@ func (c *Copier) CopyStream(ctx context.Context, from, to Location) error {
 	} else if err != nil {
 		return err
 	}
+	if c.newJob(from, to).excludes(&engine.Node{}, "", false) {
+		return nil
+	}
 	if to.IsStream() {
 		return c.copyToStream(ctx, &in, to)
 	}
 	place, err := c.destination(ctx, to)
-	if err == nil && place.Attr.Type == nfs.Directory {
-		to.Path += "/" + from.base()
+	if err == nil && place.Attr.Type == nfs.Directory && !c.NoTargetDirectory {
+		to = to.child(from.base())
 		if place, err = to.Resolve(ctx, to.Path, engine.KeepLink); err == nil && place.Exists() && isSpecial(place.Attr.Type) && !to.Remote {
 			return c.copyToStream(ctx, &in, to)
 		}
@@ -127,17 +131,42 @@ func (c *Copier) CopyStream(ctx context.Context, from, to Location) error {
 	case !in.inPlace: // The destination has ceased to be a stream.
 		return c.CopyFile(ctx, from, in.Entry, to)
 	}
-	j, t := job{Copier: c, from: from, to: to}, target{Name: place.Name, old: place.Entry}
+	return c.copyInPlace(&in, to, func() error { return c.newJob(from, to).storeStream(ctx, to.targetOf(ctx, place)) })
+}
+
+// copyInPlace reports a copy from or to a stream, and unless this is a dry run has it made.
+func (c *Copier) copyInPlace(in *input, to Location, transfer func() error) error {
+	if !c.DryRun {
+		if err := transfer(); errors.Is(err, errTaken) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	c.record(Copied, func() []string { return []string{in.Name, to.Name} })
+	return nil
+}
+
+func (j job) storeStream(ctx context.Context, t target) error {
 	r, err := j.plainRecipe(ctx, t, 0o666)
 	if err != nil {
 		return err
 	}
-	return cmp.Or(j.store(ctx, t, r, func(created nfs.Created) error {
-		w := engine.NewWriter(ctx, created.File, to.Ops.Limits().MaxWrite)
-		err := withStream(ctx, from, os.O_RDONLY, func(stream *os.File) error { return w.PutAll(0, stream) })
+	_, err = j.store(ctx, t, r, func(_ *part, created *nfs.Created) error {
+		w := engine.NewWriter(ctx, created.File, j.to.Ops.Limits().MaxWrite)
+		err := withStream(ctx, j.from, os.O_RDONLY, func(stream *os.File) error { return w.PutAll(0, io.TeeReader(stream, counter{&j.Bytes})) })
 		_, unsafe := w.Finish(nfs.SetAttr{})
 		return cmp.Or(unsafe, err)
-	}), to.syncDir(place.Name.Dir))
+	})
+	return cmp.Or(err, j.to.syncDir(t.Dir))
+}
+
+// counter adds up what is written to it.
+type counter struct{ bytes *atomic.Int64 }
+
+func (c counter) Write(data []byte) (int, error) {
+	c.bytes.Add(int64(len(data)))
+	return len(data), nil
 }
 
 func (c *Copier) copyToStream(ctx context.Context, in *input, to Location) error {
@@ -149,8 +178,10 @@ func (c *Copier) copyToStream(ctx context.Context, in *input, to Location) error
 	case c.skips(&in.Attr, &old):
 		return nil
 	}
-	return in.read(ctx, func(send func(io.Writer) error) error {
-		return withStream(ctx, to, os.O_WRONLY|os.O_TRUNC, func(stream *os.File) error { return send(stream) })
+	return c.copyInPlace(in, to, func() error {
+		return in.read(ctx, func(send func(io.Writer) error) error {
+			return withStream(ctx, to, os.O_WRONLY|os.O_TRUNC, func(stream *os.File) error { return send(io.MultiWriter(stream, counter{&c.Bytes})) })
+		})
 	})
 }
 

@@ -29,7 +29,7 @@ const barBits, barredMode, openMode = unix.S_IWUSR | unix.S_ISVTX, unix.S_ISVTX,
 func (b *Beneath) Bar() Bar {
 	info, ok := b.stat()
 	switch {
-	case !ok || info.Mode&barBits != barredMode:
+	case !ok || !IsBarred(info.Mode):
 		return NoBar
 	case info.Mtime == info.Ctime:
 		return UntilNextMount
@@ -115,3 +115,9 @@ func (b *Beneath) setBarBits(bits uint16) bool {
 func (b *Beneath) setMtime(mtime unix.Timespec) {
 	_ = unix.UtimesNanoAt(b.fd(), ".", []unix.Timespec{{Nsec: unix.UTIME_OMIT}, mtime}, 0)
 }
+
+// IsBarred reports whether a directory's mode is that of a mount point whose mount has ended.
+func IsBarred(mode uint16) bool { return mode&barBits == barredMode }
+
+// Unbarred returns the mode that such a directory had before.
+func Unbarred(mode uint16) uint16 { return mode&^barBits | openMode }

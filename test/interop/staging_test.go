@@ -1,0 +1,22 @@
+//go:build interop
+
+package interop
+
+import (
+	"testing"
+
+	"rdmafs/internal/test/rig"
+	"rdmafs/test/internal/commands"
+)
+
+func TestInteropStagingAgreesWithRsyncAndCoreutils(t *testing.T) {
+	rig.NeedPrograms(t, "rsync")
+	t.Run("serve", func(t *testing.T) {
+		server := rig.Serve(t)
+		commands.CompareStaging(t, server.Export, server.Dir, 60)
+	})
+	t.Run("knfsd", func(t *testing.T) {
+		export := rig.Knfsd(inMemory(t, "256m"), "4.2", "rdma")
+		commands.CompareStaging(t, export, export.With("noac,lookupcache=none").Mount(t).Dir, 3)
+	})
+}
