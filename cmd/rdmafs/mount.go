@@ -25,9 +25,9 @@ import (
 
 func mountCommand(log *logrus.Logger) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "mount SOURCE DIR", Args: mountOperands,
+		Use: "mount SOURCE DIR | NAME: [DIR]", Args: mountOperands,
 		Short: "Mount an export, and return when DIR is usable.",
-		Long: "For a named export, write `rdmafs mount NAME: [DIR]`. Its own DIR is made if need be, and -o is applied after its options.\n" +
+		Long: "A named export's own DIR is made if need be, and -o is applied after its options.\n" +
 			"DIR may be /dev/fd/N, a descriptor of /dev/fuse that another program has mounted.\n" +
 			"`rdmafs mount DIR -o remount,OPTIONS` changes a live mount.",
 		ValidArgsFunction: manual.Operands(manual.Sources, manual.Directories),
