@@ -55,6 +55,9 @@ func TestNamedExportsInEachCommand(t *testing.T) {
 			rdmafs ls -R c:; rdmafs du c: | cut -f2; rdmafs rm --glob 'c:x/?' 2>said || true; ls srv/c/x; status rdmafs rm -r c:
 			rdmafs exports a: | wc -l; rdmafs doctor a: >found || true; grep -c -m1 ' tcp to ' found`,
 			"one 1 c:.: x c:./x: f g y c:./x/y: c:./x/y c:./x c: y 1 1 1", []string{"read-only"}},
+		{"two names for one export", nameExports + `sed s/,ro,/,/ .config/rdmafs/a.conf >.config/rdmafs/same.conf; echo "OPTIONS=$options" >>.config/rdmafs/a.conf
+			status rdmafs mv a:f same:f; rdmafs sync --delete --dry-run mnt/ a: | grep remove; status rdmafs sync --delete --glob "${source}[bc]" a: -o $options; cat srv/a/f`,
+			`1 remove "a:./f" 1 one`, []string{"the same file", "too many names"}},
 		{"a local file", nameExports + `echo local | tee a:f >d:f; rdmafs cat d:f ./a:f; status rdmafs rm a:f; cat srv/a/f`, "local local 1 one", []string{"both a local file and"}},
 		{"completion", nameExports + `complete() { rdmafs __complete "$@" 2>/dev/null; }; mkdir srv/a/dir; touch srv/a/{.hidden,$'d\e[2J'}
 			complete cp a; complete ls a:; complete cat a:f; complete run a: b; complete unmount c; complete ls b:absent/`,

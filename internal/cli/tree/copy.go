@@ -244,7 +244,7 @@ func (j job) examine(ctx context.Context, n *engine.Node, t *target) (err error)
 // copyPath returns the path of a node's copy, as the user would write it.
 func (j job) copyPath(n *engine.Node) string {
 	if n.Parent == nil {
-		return j.to.Name
+		return j.to.stem()
 	}
 	return strings.TrimSuffix(j.to.stem(), "/") + belowOperand(n)
 }
