@@ -85,7 +85,7 @@ func assignment(written string) (key, value string, err error) {
 	case nearest == key:
 		return key, value, nil
 	case nearest != "":
-		return "", "", fmt.Errorf("unknown key %q: did you mean %s?", key, nearest) //nolint:staticcheck // It ends in a question.
+		return "", "", fmt.Errorf("unknown key %q: did you mean %s?", key, nearest)
 	case exported && inEnvironment == value: // The systemd unit exports the file's lines, so one such as KRB5CCNAME has had its effect.
 		return "", "", nil
 	default:
