@@ -20,6 +20,7 @@ from ._plan import (
     is_list,
     joined,
     means_directory,
+    outermost,
     real_above,
 )
 from ._sides import Place, Side, depth_below_match
@@ -104,10 +105,12 @@ class Copy:
     def _contents(self, tops: list[Place], depth: int | None) -> list[Place]:
         found = {top.name: top for top in tops}
         below: set[str] = set()
-        for top in tops:
-            # What has been found below an earlier match has been listed already, unless it is a link or the depth is bounded.
-            if self._recursive and top.is_directory and (top.name not in below or top.is_link or depth is not None):
-                below.update(self._origin.tree(top.name, depth))
+        waiting = [top.name for top in tops if self._recursive and top.is_directory]
+        while waiting:
+            wave = set(waiting if depth is not None else outermost(waiting))
+            below.update(self._origin.trees(list(wave), depth))
+            # What lies below another match has been listed with it, unless it is a link.
+            waiting = [name for name in waiting if name not in wave and (name not in below or found[name].is_link)]
         found.update((place.name, place) for place in self._origin.places([name for name in below if name not in found]))
         return [found[name] for name in sorted(found)]
 
@@ -128,7 +131,7 @@ class Copy:
         for step in steps:
             source, target = step
             if source.exists and source.followed == target.followed:
-                raise step.refusal(errno.EINVAL, "the source and the destination are the same file")
+                raise step.same_file()
             if source.is_real_directory and source.real in real_above(target.followed):
                 raise step.refusal(errno.EINVAL, "a directory cannot be copied into itself")
             if source.is_directory and target.exists and not target.is_directory:

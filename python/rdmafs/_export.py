@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import base64
+import errno
 import os
+import stat
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Optional, TypeVar, Union
+from typing import Any, NamedTuple, TypeVar
 
-from ._helper import MAX_OPERATIONS, MEMORY, Connection, Message, connection
-
-Range = tuple[str, Optional[int], Optional[int]]
-Outcome = Union[bytes, OSError]
+from ._helper import MAX_OPERATIONS, MEMORY, Message, Progress, connection
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_LARGEST_OFFSET = (1 << 63) - 1
+LARGEST_OFFSET = (1 << 63) - 1
+
+_NEED_NO_UMASK = "read", "write", "append", "truncate", "stat", "list", "resolve", "resolve-local", "remove"
+# These say that a path leads nowhere, as os.path.exists has it. EXDEV is for a link that leaves the export.
+_UNREACHABLE = errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES, errno.EXDEV, errno.EINVAL
 
 
 def encode(path: str) -> str:
@@ -26,19 +29,35 @@ def decode(text: str) -> str:
     return os.fsdecode(base64.b64decode(text))
 
 
-def error_of(result: Message, path: str) -> OSError | None:
-    return OSError(result["Errno"], result["Message"], path) if "Errno" in result else None
+def error_of(result: Message, path: str, other: str | None = None) -> OSError | None:
+    return OSError(result["Errno"], result["Message"], path, None, other) if "Errno" in result else None
 
 
-def checked(result: Message, path: str) -> Message:
-    if error := error_of(result, path):
+def checked(result: Message, path: str, other: str | None = None) -> Message:
+    if error := error_of(result, path, other):
         raise error
     return result
 
 
-def _offset(number: int) -> int:
-    """A slice takes numbers of any size, and the helper those of 64 bits."""
-    return max(-_LARGEST_OFFSET, min(int(number), _LARGEST_OFFSET))
+def is_found(result: Message, path: str) -> bool:
+    """Unlike fsspec's exists, it does not take an outage or a refusal to mount for an absent file, but raises those."""
+    if result.get("Errno") == errno.ENOENT or (result.get("Errno") in _UNREACHABLE and "OfExport" not in result):
+        return False
+    checked(result, path)
+    return True
+
+
+def details_of(path: str, info: Message) -> Message:
+    """What fsspec's info returns."""
+    mode = info["Mode"]
+    details = {
+        "name": path, "size": 0 if "Dangling" in info else info["Size"], "type": "directory" if stat.S_ISDIR(mode) else "file" if stat.S_ISREG(mode) else "other",
+        "islink": "Target" in info, "mode": mode, "uid": info["UID"], "gid": info["GID"], "ino": info["Inode"], "nlink": info["Links"],
+        "mtime": info["Mtime"], "created": info["Ctime"],
+    }  # fmt: skip
+    if "Target" in info:
+        details["destination"] = decode(info["Target"])
+    return details
 
 
 def _umask() -> int:
@@ -68,84 +87,41 @@ class Export(NamedTuple):
     def operation(self, op: str, path: str, **fields: Any) -> Message:
         return {"Op": op, "Path": self.locate(path), **fields}
 
-    def send(self, through: Connection, operations: Sequence[Message]) -> list[Message]:
-        creates = operations[0]["Op"] not in ("read", "write", "append", "stat", "list", "resolve", "resolve-local")
-        return through.run({"Source": self.server, "Options": self.options, "Umask": _umask() if creates else 0, "Operations": operations})
+    def batch(self, operations: Sequence[Message]) -> Message:
+        creates = any(each["Op"] not in _NEED_NO_UMASK and (each["Op"], each.get("Flags")) != ("open", "r") for each in operations)
+        return {"Source": self.server, "Options": self.options, "Umask": _umask() if creates else 0, "Operations": operations}
 
-    def run(self, operations: Sequence[Message]) -> Iterable[Message]:
-        for first in range(0, len(operations), MAX_OPERATIONS):
+    def run(self, operations: Sequence[Message], progress: Progress | None = None) -> list[Message]:
+        results: list[Message] = []
+        while len(results) < len(operations):
+            indexes = range(len(results), min(len(results) + MAX_OPERATIONS, len(operations)))
             with connection() as through:
-                results = self.send(through, operations[first : first + MAX_OPERATIONS])
-            yield from results
+                results += through.run(self.batch(operations[indexes.start : indexes.stop]), _renumbered(progress, indexes))
+        return results
 
     def call(self, op: str, path: str, **fields: Any) -> Message:
         (result,) = self.run([self.operation(op, path, **fields)])
         return checked(result, path)
 
-    def read(self, operations: Sequence[Message], take: Callable[[int, memoryview], None]) -> dict[int, Message]:
-        """Hand take the pieces of each read, in order. Return the results of those that failed."""
-        failures, waiting = {}, list(reversed(list(enumerate(operations))))
-        while waiting:
-            batch: list[tuple[int, Message]] = []
-            known = 0
-            while waiting and len(batch) < MAX_OPERATIONS and known < MEMORY:
-                batch.append(waiting.pop())
-                if "Handle" in (operation := batch[-1][1]):
-                    known += operation["End"] - operation["Start"]
-            with connection() as through:
-                for (index, operation), result in zip(batch, self.send(through, [each for _, each in batch])):
-                    if "Errno" in result:
-                        failures[index] = result
-                        continue
-                    at, start, end = result.get("At", 0), result.get("Start", 0), result.get("End", 0)
-                    take(index, through.memory[at : at + result.get("Length", 0)])
-                    if start < end:  # There was no room for the rest, which must come from the same file.
-                        found = {key: result["Info"][key] for key in ("Handle", "Size")} if "Info" in result else {}
-                        waiting.append((index, {**operation, **found, "Start": start, "End": end}))
-        return failures
-
-    def read_ranges(self, ranges: Sequence[Range]) -> list[Outcome]:
-        pieces: list[list[bytes]] = [[] for _ in ranges]
-        operations = [self.operation("read", path, Start=_offset(start or 0), End=None if end is None else _offset(end)) for path, start, end in ranges]
-        failures = self.read(operations, lambda index, piece: pieces[index].append(bytes(piece)))
-        return [error_of(failures.get(index, {}), ranges[index][0]) or b"".join(each) for index, each in enumerate(pieces)]
-
-    def write(self, path: str, handle: str, offset: int, data: memoryview) -> None:
-        for done in range(0, len(data), MEMORY):
-            self._send_data("write", path, data[done : done + MEMORY], Handle=handle, Start=offset + done)
-
     def append(self, path: str, info: Message, data: memoryview) -> int:
         """Return the offset at which the data, which is not empty, has ended."""
         for done in range(0, len(data), MEMORY):
-            result = self._send_data("append", path, data[done : done + MEMORY], Handle=info["Handle"], Inode=info["Inode"])
+            part = data[done : done + MEMORY]
+            with connection() as through:
+                through.memory[: len(part)] = part
+                (result,) = through.run(self.batch([self.operation("append", path, Length=len(part), Handle=info["Handle"], Inode=info["Inode"])]))
+            checked(result, path)
         return int(result["End"])
 
-    def _send_data(self, op: str, path: str, data: memoryview, **fields: Any) -> Message:
-        with connection() as through:
-            through.memory[: len(data)] = data
-            (result,) = self.send(through, [self.operation(op, path, Length=len(data), **fields)])
-        return checked(result, path)
 
-    def write_files(self, files: Iterable[tuple[str, Any]], flags: str) -> None:
-        waiting = [(path, memoryview(data).cast("B")) for path, data in files][::-1]
-        while waiting:
-            batch: list[tuple[str, memoryview]] = []
-            operations, at = [], 0
-            with connection() as through:
-                while waiting and len(batch) < MAX_OPERATIONS and (not batch or at + len(waiting[-1][1]) <= MEMORY):
-                    path, data = waiting.pop()
-                    head = data[:MEMORY]
-                    through.memory[at : at + len(head)] = head
-                    batch.append((path, data[MEMORY:]))
-                    operations.append(self.operation("open", path, Flags=flags, At=at, Length=len(head)))
-                    at += len(head)
-                results = self.send(through, operations)
-            for (path, rest), result in zip(batch, results):
-                self.write(path, checked(result, path)["Info"]["Handle"], MEMORY, rest)
-
-
-# An operation, with where it runs and the name that its failure is to give.
+# An operation with where it runs, and the same with the name that its failure is to give.
+Addressed = tuple[Export, Message]
 Request = tuple[Export, Message, str]
+
+
+def _renumbered(progress: Progress | None, indexes: Sequence[int]) -> Progress | None:
+    """Adapt progress to a batch that has only those of its operations."""
+    return (lambda done, moved: progress([indexes[each] for each in done], moved)) if progress else None
 
 
 def by_export(items: Sequence[tuple[Export, _Item]], work: Callable[[Export, list[_Item]], Iterable[_Result]]) -> list[_Result]:
@@ -157,8 +133,11 @@ def by_export(items: Sequence[tuple[Export, _Item]], work: Callable[[Export, lis
     return [next(results[export]) for export, _ in items]
 
 
-def run_each(operations: Sequence[tuple[Export, Message]]) -> list[Message]:
-    return by_export(operations, Export.run)
+def run_each(operations: Sequence[Addressed], progress: Progress | None = None) -> list[Message]:
+    def run(export: Export, indexes: list[int]) -> list[Message]:
+        return export.run([operations[index][1] for index in indexes], _renumbered(progress, indexes))
+
+    return by_export([(export, index) for index, (export, _) in enumerate(operations)], run)
 
 
 def run_checked(requests: Sequence[Request], tolerated: int | None = None) -> None:

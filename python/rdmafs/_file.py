@@ -6,66 +6,104 @@ import contextlib
 import errno
 import io
 import operator
-import posixpath
-import secrets
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from ._export import Export, checked
-from ._helper import MEMORY, Message
-from ._paths import parent_of
+from fsspec.spec import AbstractBufferedFile
 
-READ_BUFFER = 256 << 10
-_DELEGATED = "close", "flush", "read", "read1", "readable", "readinto", "readline", "seek", "seekable", "tell", "truncate", "writable", "write"
+from ._arrow import guard_exit
+from ._export import LARGEST_OFFSET, Export
+from ._helper import MEMORY, Message
+from ._staged import Staged
+from ._stream import ReadAhead, WriteBehind, bytes_of
+
+_BUFFER = 256 << 10
+_DELEGATED = "close", "read", "read1", "readable", "readinto", "readinto1", "readline", "readlines", "seek", "seekable", "tell", "truncate", "writable", "write"
+
+
+def flags_of(mode: str) -> str:
+    """Return one of r, w, x and a, and a plus if the mode has one."""
+    letters = set(mode)
+    if len(letters) != len(mode) or len(kind := letters - {"b", "+"}) != 1 or not kind <= set("rwxa"):
+        raise ValueError(f"invalid mode: {mode!r}")
+    return kind.pop() + "+" * ("+" in letters)
 
 
 class Raw(io.RawIOBase):
-    def __init__(self, export: Export, path: str, info: Message, mode: str) -> None:
-        self.export, self.name, self.info, self.mode = export, path, info, mode
+    """Unlike a local one it may hold data back, until it is flushed or closed."""
+
+    def __init__(self, export: Export, path: str, info: Message, flags: str) -> None:
+        self.export, self.name, self.info, self.flags = export, path, info, flags
         self.size: int = info["Size"]
-        self.offset = self.size if mode == "ab" else 0
+        # With a+, LocalFileSystem reads from the start.
+        self.offset = self.size if flags == "a" else 0
+        self._owner = 0
+        guard_exit()
+
+    def _streams(self) -> tuple[ReadAhead, WriteBehind]:
+        """A forked child has its own. What was on its way is the parent's to finish."""
+        if self._owner != os.getpid():
+            self._own_streams = ReadAhead(self.export, self.name, self.info["Handle"]), WriteBehind(self.export, self.name, self.info["Handle"])
+            self._owner = os.getpid()
+        return self._own_streams
 
     def readable(self) -> bool:
-        return self.mode == "rb"
+        return self.flags in ("r", "r+", "w+", "x+", "a+")
 
     def writable(self) -> bool:
-        return self.mode != "rb"
+        return self.flags != "r"
 
     def seekable(self) -> bool:
         return True
 
+    def tell(self) -> int:
+        return self.offset
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            self.flush()
+            self.size = self.export.call("stat", self.name, Handle=self.info["Handle"])["Info"]["Size"]
+        elif whence not in (io.SEEK_SET, io.SEEK_CUR):
+            raise OSError(errno.EINVAL, "there is no seek to a hole or to data", self.name)
         offset += (0, self.offset, self.size)[whence]
-        if offset < 0:
-            raise OSError(errno.EINVAL, "a seek to before the start", self.name)
+        if not 0 <= offset <= LARGEST_OFFSET:
+            raise OSError(errno.EINVAL, "an offset that no file can have", self.name)
         self.offset = offset
         return offset
 
+    def read_to(self, length: int, take: Callable[[memoryview], object]) -> int:
+        self.flush()
+        start = self.offset
+        self.offset = self._streams()[0].read(start, min(start + length, LARGEST_OFFSET), self.size, take)
+        if self.offset > start:
+            self.size = max(self.size, self.offset)
+        return self.offset - start
+
     def readinto(self, buffer: Any) -> int:
-        into, filled = memoryview(buffer).cast("B"), 0
+        rest = bytes_of(buffer)
+        if self.flags == "a+":  # Its buffer is large only for the sake of its writes.
+            rest = rest[:_BUFFER]
 
-        def take(_: int, piece: memoryview) -> None:
-            nonlocal filled
-            into[filled : filled + len(piece)] = piece
-            filled += len(piece)
+        def take(piece: memoryview) -> None:
+            nonlocal rest
+            rest[: len(piece)] = piece
+            rest = rest[len(piece) :]
 
-        if self.offset < self.size:
-            read = self.export.operation("read", self.name, Handle=self.info["Handle"], Size=self.size, Start=self.offset, End=self.offset + len(into))
-            checked(self.export.read([read], take).get(0, {}), self.name)
-        self.offset += filled
-        return filled
+        return self.read_to(len(rest), take)
 
     def readall(self) -> bytes:
-        pieces: list[bytes] = []
-        while self.offset < self.size and (piece := self.read(min(self.size - self.offset, MEMORY))):
-            pieces.append(piece)
-        return b"".join(pieces)
+        whole = io.BytesIO()
+        self.read_to(LARGEST_OFFSET, whole.write)
+        return whole.getvalue()
 
     def write(self, buffer: Any) -> int:
-        data = memoryview(buffer).cast("B")
-        if self.mode == "ab" and data:
-            self.offset = self.size = self.export.append(self.name, self.info, data)
+        data, (ahead, behind) = bytes_of(buffer), self._streams()
+        ahead.drop()
+        if "a" in self.flags and data:
+            self.offset = self.export.append(self.name, self.info, data)
         else:
-            self.export.write(self.name, self.info["Handle"], self.offset, data)
+            behind.write(self.offset, data)
             self.offset += len(data)
         self.size = max(self.size, self.offset)
         return len(data)
@@ -74,78 +112,108 @@ class Raw(io.RawIOBase):
         size = self.offset if size is None else operator.index(size)
         if not self.writable():
             raise io.UnsupportedOperation("truncate")
-        if not 0 <= size < 1 << 63:
+        if not 0 <= size <= LARGEST_OFFSET:
             raise OSError(errno.EINVAL, "a size that no file can have", self.name)
+        self.flush()
+        self._streams()[0].drop()
         self.export.call("truncate", self.name, Handle=self.info["Handle"], Size=size)
         self.size = size
         return size
 
+    def flush(self) -> None:
+        self._streams()[1].flush()
+
+    def drop(self) -> None:
+        """Give up what is on its way."""
+        for stream in self._streams():
+            stream.drop()
+
+    def close(self) -> None:
+        try:
+            super().close()
+        except BaseException as error:
+            self._streams()[1].fail(error)
+            raise
+        finally:
+            self.drop()
+
 
 class File(io.BufferedIOBase):
-    """Wraps a BufferedReader or BufferedWriter, because libraries take those for local files.
+    """What has been flushed is on the server's disk. A staged file gets its name from commit.
 
+    It wraps a BufferedReader or one of its kin, because libraries take those for local files:
     pandas would write to the local path of that `name`, and numpy before 1.25 asks for a descriptor.
     """
 
-    def __init__(self, buffered: io.BufferedReader[Any] | io.BufferedWriter[Any]) -> None:
-        self._buffered, self.mode = buffered, buffered.mode
-        for method in _DELEGATED:
-            setattr(self, method, getattr(buffered, method))
+    def __init__(self, fs: Any, path: str, flags: str, info: Message, block_size: int | None, staged: Staged | None = None, offset: int = 0) -> None:
+        self.fs, self.path, self.mode, self._staged = fs, path, flags[0] + "b" + flags[1:], staged
+        # Each flush of an appender is to reach the file's end in one piece.
+        self.blocksize = block_size or (MEMORY if "a" in flags else _BUFFER)
+        self._raw = Raw(fs.paths.export(path), path, info, flags)
+        kind = io.BufferedRandom if "+" in flags else io.BufferedReader if flags == "r" else io.BufferedWriter
+        self._buffered = kind(self._raw, self.blocksize)
+        for method in _DELEGATED + ("peek",) * self._raw.readable():
+            setattr(self, method, getattr(self._buffered, method))
+        if offset:
+            self.seek(offset)
 
     @property
     def closed(self) -> bool:
         return self._buffered.closed
 
+    @property
+    def size(self) -> int:
+        return self._raw.size
+
+    def flush(self) -> None:
+        self._buffered.flush()
+        self._raw.flush()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._buffered)
+
     def __del__(self) -> None:
         """The wrapped file closes itself later. In `fs.open(path).read()` its method outlives this object."""
 
-
-class Reader(File):
-    """A file as it was when opened: it ends at that size. A read larger than the buffer goes past it."""
-
-    def __init__(self, fs: Any, path: str, info: Message, buffer_size: int, offset: int = 0) -> None:
-        buffered = io.BufferedReader(Raw(fs.paths.export(path), path, info, "rb"), buffer_size)
-        super().__init__(buffered)
-        self.fs, self.path, self.size, self.peek = fs, path, info["Size"], buffered.peek
-        self._arguments = fs, path, info, buffer_size
-        self.seek(offset)
-
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return Reader, (*self._arguments, self.tell())
-
-
-class Writer(File):
-    """What has been flushed is on the server's disk. Without autocommit, the file gets its name from commit."""
-
-    def __init__(self, fs: Any, path: str, mode: str, buffer_size: int, autocommit: bool) -> None:
-        self.fs, self.path, self._export = fs, path, fs.paths.export(path)
-        # _staged is the name that the file has until it is committed or discarded.
-        self._staged, replaces = None, False
-        if not autocommit:
-            if mode != "wb":
-                raise ValueError("a transaction can only replace whole files: open them with mode 'wb'")
-            self._staged = posixpath.join(parent_of(path), ".rdmafs-transaction-" + secrets.token_hex(8))
-            # It is private until commit gives it the rights of the file that it replaces.
-            replaces = fs.isfile(path)
-        written = self._staged or path
-        info = self._export.call("open", written, Flags=mode[0], Private=replaces)["Info"]
-        super().__init__(io.BufferedWriter(Raw(self._export, written, info, mode), buffer_size))
+        if self._raw.flags[0] != "r":
+            raise ValueError("a file that is open for writing cannot be pickled")
+        self.flush()
+        return File, (self.fs, self.path, self._raw.flags, self._raw.info, self.blocksize, None, self.tell())
 
     def commit(self) -> None:
-        self.close()
+        try:
+            self.close()
+            self._raw.flush()  # It raises a loss again, which the program may have passed over.
+        except OSError:
+            with contextlib.suppress(OSError):
+                self.discard()
+            raise
         if self._staged:
-            try:
-                self._export.call("commit", self._staged, **self._export.as_other(self.path))
-            except OSError:
-                # fsspec's transaction has let go of this file, so nothing else would remove it.
-                with contextlib.suppress(OSError):
-                    self.discard()
-                raise
-            self._staged = None
+            self._staged.commit()
 
     def discard(self) -> None:
         """Drop what has not been flushed. Only a file that has yet to get its name is removed."""
-        self._buffered.raw.close()
+        self._raw.drop()
+        with contextlib.suppress(OSError):
+            self._raw.close()
         if self._staged:
-            self.fs.rm_file(self._staged)
-            self._staged = None
+            self._staged.discard()
+
+
+class CachedFile(AbstractBufferedFile):  # type: ignore[misc]
+    """A file that is read through one of fsspec's caches, as blockcache and cache_type ask for."""
+
+    def __init__(self, fs: Any, path: str, info: Message, block_size: int | None, cache_type: str, cache_options: Message | None) -> None:
+        self._raw = Raw(fs.paths.export(path), path, info, "r")
+        super().__init__(fs, path, "rb", block_size, cache_type=cache_type, cache_options=cache_options, size=info["Size"])
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        whole = io.BytesIO()
+        self._raw.seek(start)
+        self._raw.read_to(min(end, self.size) - start, whole.write)
+        return whole.getvalue()
+
+    def close(self) -> None:
+        self._raw.drop()
+        super().close()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import json
+import logging
 import mmap
 import os
 import secrets
@@ -13,16 +14,22 @@ import struct
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ._program import find_program
 
-VERSION = 2
+VERSION = 3
 MEMORY = 32 << 20
 MAX_OPERATIONS = 1024
 
 Message = dict[str, Any]
+# It is told the indexes of the operations that have succeeded since its last call, and all the bytes that the batch has copied.
+Progress = Callable[[Sequence[int], int], None]
+
+_LOG = logging.getLogger("rdmafs")
+# Open files keep connections between their calls only while fewer than this are lent. Each has two descriptors and its memory.
+_SPARE_CONNECTIONS = 32
 
 _WORD = struct.Struct("<I")
 _PEER = struct.Struct("iII")
@@ -40,6 +47,7 @@ class _Process:
         self.lock = threading.RLock()
         self.sockets: set[socket.socket] = set()
         self.idle: list[Connection] = []
+        self.lent: set[Connection] = set()
         # anchor carries nothing. It keeps the helper, and its order of changes, while other connections come and go.
         self.anchor: socket.socket | None = None
 
@@ -137,20 +145,62 @@ class Connection:
     """Runs one batch at a time. The data is in memory."""
 
     def __init__(self) -> None:
+        self._process, self._helper = _process, _process.anchor
+        self._last_reply: Message = {}
         self.socket, self.memory = _connect()
-        self.usable = True
+        self._usable = True
 
-    def run(self, batch: Message) -> list[Message]:
+    def run(self, batch: Message, progress: Progress | None = None) -> list[Message]:
+        self.send({**batch, "Progress": True} if progress else batch)
+        return self.receive(progress)
+
+    def send(self, batch: Message) -> None:
         text = json.dumps(batch, separators=(",", ":")).encode()
-        self.usable = False  # Until the whole answer has come, which Ctrl-C may prevent.
-        try:
+        self._usable = False  # Until the whole answer has come, which Ctrl-C may prevent.
+        with _noticing_the_end():
             self.socket.sendall(_WORD.pack(len(text)) + text, socket.MSG_NOSIGNAL)
-            results: list[Message] = json.loads(_receive(self.socket, _WORD.unpack(_receive(self.socket, _WORD.size))[0]))
-        except ConnectionError:
-            _drop_helper()
-            raise ConnectionResetError(errno.ECONNRESET, "the rdmafs helper has ended; the next call starts another") from None
-        self.usable = not any("Retire" in result for result in results)
-        return results
+
+    def wait(self, progress: Progress | None = None) -> None:
+        """Return when the results have come. After Ctrl-C it may be called again, unless that has cut a reply in two."""
+        while "Results" not in self._last_reply:
+            with _noticing_the_end():
+                self.socket.recv(1, socket.MSG_PEEK)
+                self._last_reply = self._read_reply()
+            for line in self._last_reply.get("Log", []):
+                _LOG.log(logging.WARNING if line["Level"] == "warning" else logging.ERROR, "%s", line["Text"])
+            if progress:
+                progress(self._last_reply.get("Done", []), self._last_reply.get("Bytes", 0))
+
+    def _read_reply(self) -> Message:
+        try:
+            return dict(json.loads(_receive(self.socket, _WORD.unpack(_receive(self.socket, _WORD.size))[0])))
+        except BaseException:
+            self._process.close(self.socket)
+            raise
+
+    def receive(self, progress: Progress | None = None) -> list[Message]:
+        self.wait(progress)
+        reply, self._last_reply = self._last_reply, {}
+        self._usable = "Retire" not in reply
+        return list(reply["Results"])
+
+    def give_back(self) -> None:
+        """A batch that is still running is given up."""
+        with self._process.lock:
+            self._process.lent.discard(self)
+            if self._usable and self._helper is self._process.anchor:
+                self._process.idle.append(self)
+            else:
+                self._process.close(self.socket)
+
+
+@contextlib.contextmanager
+def _noticing_the_end() -> Iterator[None]:
+    try:
+        yield
+    except ConnectionError:
+        _drop_helper()
+        raise ConnectionResetError(errno.ECONNRESET, "the rdmafs helper has ended; the next call starts another") from None
 
 
 def _drop_helper() -> None:
@@ -160,18 +210,22 @@ def _drop_helper() -> None:
         _process.idle, _process.anchor = [], None
 
 
+def borrow() -> Connection:
+    with _process.lock:
+        _process.anchor = _process.anchor or _connect()[0]
+        lent = _process.idle.pop() if _process.idle else Connection()
+        _process.lent.add(lent)
+    return lent
+
+
+def has_spare() -> bool:
+    return len(_process.lent) < _SPARE_CONNECTIONS
+
+
 @contextlib.contextmanager
 def connection() -> Iterator[Connection]:
-    """Lend a connection to the calling thread."""
-    process = _process
-    with process.lock:
-        process.anchor = process.anchor or _connect()[0]
-        lent = process.idle.pop() if process.idle else Connection()
+    lent = borrow()
     try:
         yield lent
     finally:
-        with process.lock:
-            if lent.usable:
-                process.idle.append(lent)
-            else:
-                process.close(lent.socket)
+        lent.give_back()

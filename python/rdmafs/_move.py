@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import itertools
 import posixpath
+import shutil
 from typing import Any, NamedTuple
 
 from fsspec.utils import common_prefix
@@ -27,6 +28,10 @@ from ._plan import (
     real_above,
 )
 from ._sides import Place, RealPath, Remote, depth_below_match
+
+
+class _NameIsTaken(FileExistsError, shutil.Error):
+    """LocalFileSystem raises shutil.Error here."""
 
 
 class _Round(NamedTuple):
@@ -88,7 +93,11 @@ class Move:
                 return [Step(source, target)]
             if target.is_directory or (means_directory(targets) and not source.is_directory):
                 self._makes_parents |= not target.exists
-                return self._resolved(places, [into(target.name, source.name)])
+                (step,) = self._resolved(places, [into(target.name, source.name)])
+                if step.target.exists and step.target.real not in (source.real, source.followed) and self._maxdepth is None:
+                    raise step.refusal(errno.EEXIST, "the directory has that name already: give the whole path to replace it", _NameIsTaken)
+                return [step]
+            self._makes_parents |= source.is_real_directory  # shutil.move does so.
             return [Step(source, target)]
         self._merges = self._makes_parents = True
         # "runs/*" into "runs/old" leaves out "runs/old" itself.

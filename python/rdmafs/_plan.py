@@ -6,6 +6,7 @@ import collections
 import errno
 import os
 import posixpath
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,8 +18,11 @@ class Step(NamedTuple):
     source: Place
     target: Place
 
-    def refusal(self, number: int, reason: str | None = None) -> OSError:
-        return OSError(number, reason or os.strerror(number), self.source.name, None, self.target.name)
+    def refusal(self, number: int, reason: str | None = None, kind: type[OSError] = OSError) -> OSError:
+        return kind(number, reason or os.strerror(number), self.source.name, None, self.target.name)
+
+    def same_file(self) -> OSError:
+        return self.refusal(errno.EINVAL, "the source and the destination are the same file", shutil.SameFileError)
 
 
 def is_list(path: Any) -> bool:
@@ -31,6 +35,10 @@ def listed(path: Any) -> list[Any]:
 
 def absent(name: Any) -> OSError:
     return OSError(errno.ENOENT, os.strerror(errno.ENOENT), name)
+
+
+def taken(name: str) -> OSError:
+    return OSError(errno.EEXIST, os.strerror(errno.EEXIST), name)
 
 
 def check_depth(maxdepth: int | None) -> None:

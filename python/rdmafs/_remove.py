@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from ._export import Request, run_checked
 from ._plan import (
     absent,
     check_depth,
@@ -15,6 +14,10 @@ from ._plan import (
     outermost,
 )
 from ._sides import Remote, depth_below_match
+
+
+class _NeedsRecursive(IsADirectoryError, ValueError):
+    """LocalFileSystem raises ValueError here, and zarr expects IsADirectoryError."""
 
 
 def remove(side: Remote, paths: list[Any], recursive: bool, maxdepth: int | None) -> None:
@@ -33,13 +36,13 @@ def remove(side: Remote, paths: list[Any], recursive: bool, maxdepth: int | None
             raise absent(name)
     if recursive and maxdepth is not None:
         _remove_to_depth(side, depths)
+    elif recursive:
+        side.run_all("remove", outermost(depths), Flags="r")
     else:
-        run_checked([_request(side, "remove", name, Flags="r" * recursive) for name in (outermost(depths) if recursive else depths)])
-
-
-def _request(side: Remote, op: str, name: str, **fields: Any) -> Request:
-    export = side.paths.export(name)
-    return export, export.operation(op, name, **fields), name
+        try:
+            side.run_all("remove", list(depths))
+        except IsADirectoryError as error:
+            raise _NeedsRecursive(error.errno, "it is a directory: set recursive=True", error.filename) from None
 
 
 def _remove_to_depth(side: Remote, depths: dict[str, int | None]) -> None:
@@ -47,9 +50,9 @@ def _remove_to_depth(side: Remote, depths: dict[str, int | None]) -> None:
     names = set(depths)
     for top in side.places(list(depths)):
         if top.is_real_directory:
-            names.update(side.tree(top.name, depths[top.name]))
+            names.update(side.trees([top.name], depths[top.name]))
     places = side.places(sorted(names))
-    run_checked([_request(side, "remove", place.name) for place in places if not place.is_real_directory])
+    side.run_all("remove", [place.name for place in places if not place.is_real_directory])
     directories = sorted(((place.name.count("/"), place.name) for place in places if place.is_real_directory), reverse=True)
     for _, level in itertools.groupby(directories, key=lambda each: each[0]):
-        run_checked([_request(side, "rmdir", name) for _, name in level])
+        side.run_all("rmdir", [name for _, name in level])

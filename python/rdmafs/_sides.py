@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import abc
+import errno
 import glob
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,9 +15,10 @@ from typing import Any, NamedTuple
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from ._export import Export, checked, decode, encode, run_each
+from ._export import Export, checked, decode, encode, is_found, run_each
 from ._helper import Message
 from ._paths import Paths, anchor_of, text_of, tidy
+from ._staged import is_pending
 
 # A path with no link above its last name, and the source of the server that it is on. This machine has the empty source.
 RealPath = tuple[str, str]
@@ -34,6 +37,8 @@ class Place(NamedTuple):
     exists: bool
     is_link: bool
     is_directory: bool
+    # size is that of a file's data.
+    size: int
 
     @property
     def is_real_directory(self) -> bool:
@@ -60,20 +65,20 @@ class Side(abc.ABC):
 
     def __init__(self, fs: Any) -> None:
         self.fs = fs
-        # forbidden has the directories that tree has passed over.
+        # forbidden has the directories that trees has passed over.
         self.forbidden: list[str] = []
 
     @abc.abstractmethod
     def name(self, path: Any) -> str: ...
 
     @abc.abstractmethod
-    def _lexists(self, name: str) -> bool: ...
+    def lexists(self, name: str) -> bool: ...
 
     @abc.abstractmethod
     def _resolving(self, name: str) -> tuple[Export, Message]: ...
 
     @abc.abstractmethod
-    def _below(self, name: str, maxdepth: int | None) -> Iterable[str]: ...
+    def _below(self, names: Sequence[str], maxdepth: int | None) -> Iterable[str]: ...
 
     def places(self, names: Sequence[str]) -> list[Place]:
         requests = [self._resolving(name) for name in names]
@@ -81,7 +86,9 @@ class Side(abc.ABC):
         for name, (export, request), result in zip(names, requests, run_each(requests)):
             server, real = export.server if request["Op"] == "resolve" else "", decode(checked(result, name)["Real"])
             followed, info = decode(result["Followed"]) if "Followed" in result else real, result.get("Info", {})
-            places.append(Place(name, Export(export.server, export.options), (server, real), (server, followed), bool(info), "Target" in info, stat.S_ISDIR(info.get("Mode", 0))))
+            mode = info.get("Mode", 0)
+            size = info["Size"] if stat.S_ISREG(mode) else 0
+            places.append(Place(name, Export(export.server, export.options), (server, real), (server, followed), bool(info), "Target" in info, stat.S_ISDIR(mode), size))
         return places
 
     def place(self, name: str) -> Place:
@@ -93,7 +100,7 @@ class Side(abc.ABC):
         if not glob.has_magic(name[len(root) :]):
             return None
         for part in name[len(root) + 1 :].split("/"):
-            if glob.has_magic(part) and not self._lexists(f"{root}/{part}"):
+            if glob.has_magic(part) and not self.lexists(f"{root}/{part}"):
                 return root
             root += "/" + part
         return None
@@ -104,14 +111,19 @@ class Side(abc.ABC):
         only_directories = text_of(path).endswith("/")
         return {(root + name).rstrip("/") or "/": details for name, details in found.items() if not only_directories or details["type"] == "directory"}
 
-    def tree(self, name: str, maxdepth: int | None) -> list[str]:
-        """Return the name and what lies below it, parents first. A link is entered only if it is the name itself."""
-        return sorted({name, *(self._below(name, maxdepth) if maxdepth != 0 else ())})
+    def trees(self, names: Sequence[str], maxdepth: int | None) -> list[str]:
+        """Return the names and what lies below them, parents first. A link is entered only if it is one of the names."""
+        return sorted({*names, *(self._below(names, maxdepth) if maxdepth != 0 else ())})
 
 
 def depth_below_match(maxdepth: int | None) -> int | None:
     """As in fsspec, matching a pattern uses up one level."""
     return maxdepth and maxdepth - 1
+
+
+def entries_of(directory: str, listing: Message) -> list[tuple[str, Message]]:
+    entries = ((directory.rstrip("/") + decode(info["Name"]), info) for info in listing.get("Entries", []))
+    return [entry for entry in entries if not is_pending(entry[0])]
 
 
 def _info(server: Export, path: str) -> Message:
@@ -149,22 +161,26 @@ class Remote(Side):
                 return earlier
         return place.server
 
-    def _below(self, name: str, maxdepth: int | None) -> Iterable[str]:
-        try:
-            result = self.paths.export(name).call("list", name, Depth=maxdepth or ANY_DEPTH)
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        self.forbidden += [name.rstrip("/") + decode(each) for each in result.get("Forbidden", [])]
-        return [name.rstrip("/") + decode(info["Name"]) for info in result.get("Entries", [])]
+    def ask(self, op: str, names: Sequence[str], **fields: Any) -> list[Message]:
+        return run_each([(export := self.paths.export(name), export.operation(op, name, **fields)) for name in names])
+
+    def run_all(self, op: str, names: Sequence[str], **fields: Any) -> list[Message]:
+        """Try every name, and raise the first failure."""
+        return [checked(result, name) for name, result in zip(names, self.ask(op, names, **fields))]
+
+    def _below(self, names: Sequence[str], maxdepth: int | None) -> Iterator[str]:
+        for name, result in zip(names, self.ask("list", names, Depth=maxdepth or ANY_DEPTH)):
+            if result.get("Errno") == errno.EACCES and "OfExport" not in result:
+                self.forbidden.append(name)
+            elif is_found(result, name):
+                self.forbidden += [name.rstrip("/") + decode(each) for each in result.get("Forbidden", [])]
+                yield from (each for each, _ in entries_of(name, result))
 
     def name(self, path: Any) -> str:
         return self.paths.name(path)
 
-    def _lexists(self, name: str) -> bool:
-        try:
-            return bool(self.paths.export(name).call("stat", name))
-        except (FileNotFoundError, NotADirectoryError):
-            return False
+    def lexists(self, name: str) -> bool:
+        return is_found(self.ask("stat", [name])[0], name)
 
     def _resolving(self, name: str) -> tuple[Export, Message]:
         export = self.paths.export(name)
@@ -179,14 +195,14 @@ class Local(Side):
         self._through = through
 
     def name(self, path: Any) -> str:
-        text = text_of(path).removeprefix("file://")
+        text = re.sub("^(file|local):(//)?", "", text_of(path))
         name = tidy(os.path.join(os.getcwd(), os.path.expanduser(text)) if not text.startswith("/") else text)
         # A copy takes the last part of a name, and ".." would lead it out of its destination.
         above, dots, below = (name + "/").rpartition("/../")
         return tidy(f"{os.path.realpath(above + dots)}/{below}") if dots and os.path.isdir(above + dots) else name
 
-    def _below(self, name: str, maxdepth: int | None) -> Iterator[str]:
-        waiting = [(name, 1)]
+    def _below(self, names: Sequence[str], maxdepth: int | None) -> Iterator[str]:
+        waiting = [(name, 1) for name in names]
         while waiting:
             directory, depth = waiting.pop()
             try:
@@ -200,7 +216,7 @@ class Local(Side):
             except (FileNotFoundError, NotADirectoryError):
                 continue
 
-    def _lexists(self, name: str) -> bool:
+    def lexists(self, name: str) -> bool:
         return os.path.lexists(name)
 
     def _resolving(self, name: str) -> tuple[Export, Message]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import rdmafs
-from rdmafs._file import Writer
+from rdmafs._file import File
 from rdmafs._helper import MEMORY
 
 
@@ -76,7 +76,7 @@ def test_discard_removes_only_what_has_no_name_yet(fs: rdmafs.NFSFileSystem) -> 
     appender.write(b" unflushed")
     appender.discard()
     committed, dropped = fs._open("committed", "wb", autocommit=False), fs._open("log", "wb", autocommit=False)
-    assert isinstance(committed, Writer) and isinstance(dropped, Writer)
+    assert isinstance(committed, File) and isinstance(dropped, File)
     committed.write(b"new")
     committed.commit()
     for file in committed, dropped, dropped:

@@ -52,16 +52,16 @@ class Remote(NamedTuple):
     def make(self, tree: Tree) -> None:
         local = self.temporary.mktemp("up")
         make(local, tree)
-        self._copy(f"{local}/.", self.source)
+        self.copy(f"{local}/.", self.source, os.environ["TEST_OPTIONS"])
 
     def contents(self) -> Tree:
         local = self.temporary.mktemp("down")
-        self._copy(self.source + "/.", str(local))
+        self.copy(self.source + "/.", str(local), os.environ["TEST_OPTIONS"])
         return contents(local)
 
     @staticmethod
-    def _copy(source: str, target: str) -> None:
-        subprocess.run(["rdmafs", "cp", "-r", "-o", os.environ["TEST_OPTIONS"], source, target], check=True)
+    def copy(source: str, target: str, options: str) -> None:
+        subprocess.run(["rdmafs", "cp", "-r", "-o", options, source, target], check=True)
 
 
 class Server(NamedTuple):

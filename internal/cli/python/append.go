@@ -4,8 +4,10 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"syscall"
 
 	"rdmafs/internal/cli/tree"
+	"rdmafs/internal/engine"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/sys/wait"
 )
@@ -22,9 +24,12 @@ func (r *running) append(at tree.Location, op *operation) (result, error) {
 	if err != nil {
 		return result{}, err
 	}
-	op.Start = int64(attr.Size)
+	if attr.Size > engine.ToEnd-uint64(op.Length) {
+		return result{}, syscall.EFBIG
+	}
+	op.Extents = []extent{{int64(attr.Size), op.Length}}
 	_, err = r.write(at, op)
-	return result{End: op.Start + int64(op.Length)}, err
+	return result{End: int64(attr.Size) + int64(op.Length)}, err
 }
 
 // appendedFile is one of two ways to know a file. Its host and number hold across versions and exports, and its handle across the server's names.

@@ -51,13 +51,7 @@ func (r *running) copyOne(from, to tree.Location) error {
 	if source.Attr.Type == nfs.Directory {
 		return r.makeAll(to, to.Path)
 	}
-	err = r.copier.CopyFile(r.ctx, from, source.Entry, to)
-	if errors.Is(err, syscall.ENOENT) {
-		if err = r.makeAll(to, parentOf(to.Path)); err == nil {
-			err = r.copier.CopyFile(r.ctx, from, source.Entry, to)
-		}
-	}
-	return err
+	return r.withParents(to, true, func() error { return r.copier.CopyFile(r.ctx, from, source.Entry, to) })
 }
 
 // move renames, or between filesystems copies and then removes, as mv(1) does.
@@ -90,7 +84,7 @@ func (r *running) mkdirLike(at tree.Location, op *operation) (result, error) {
 	return result{}, cmp.Or(err, failure.err)
 }
 
-// commit gives a transaction's file its name.
+// commit gives a transaction's file its name. With the flag x it replaces nothing.
 func (r *running) commit(at tree.Location, op *operation) (result, error) {
 	to, err := r.locateOther(op)
 	if err != nil {
@@ -98,6 +92,12 @@ func (r *running) commit(at tree.Location, op *operation) (result, error) {
 	}
 	if to.Site != at.Site {
 		return result{}, syscall.EXDEV
+	}
+	if op.has("x") {
+		if err := r.linkTo(at, to); err != nil {
+			return result{}, err
+		}
+		return result{}, r.removeAt(at, false)
 	}
 	return result{}, at.AtExisting(r.ctx, at.Path, engine.KeepLink, func(staged *engine.Place) error { return r.copier.Publish(r.ctx, staged, to) })
 }

@@ -1,8 +1,8 @@
 // Package python is the helper process behind the Python package, which cannot load Go: that hangs after fork(2).
 //
 // A client connects to a Unix socket and sends a greeting: four bytes of Version. The helper answers
-// with its own four and a sealed memfd. From then on each side in turn sends a length in four bytes and that much JSON:
-// a batch of operations, and their results. Data lies in the memfd. Paths and handles are bytes, and so are in base64.
+// with its own four and a sealed memfd. From then on each message is a length in four bytes and that much JSON.
+// The client sends a batch of operations, and the helper replies until it has sent their results. Data lies in the memfd. Paths and handles are bytes, and so are in base64.
 // The helper keeps nothing for a connection, so a client gives up a batch by closing it.
 package python
 
@@ -13,15 +13,17 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"strings"
 	"syscall"
 
 	"rdmafs/internal/engine"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/attach"
+	"rdmafs/internal/stats"
 )
 
 // Version is that of the protocol. python/rdmafs/_helper.py has it too.
-const Version = 2
+const Version = 3
 
 const (
 	memorySize    = 32 << 20
@@ -36,6 +38,8 @@ type batch struct {
 	Source, Options string
 	Umask           nfs.Mode
 	Operations      []operation
+	// Progress asks for replies that say how far the batch has come.
+	Progress bool
 }
 
 type operation struct {
@@ -46,48 +50,97 @@ type operation struct {
 	OtherSource, OtherOptions string
 	// Inode is the number of the file to append to.
 	Inode uint64
-	// Handle and Size, from an earlier result, stand in for the lookup of Path. For truncate, Size is the new one.
+	// Handle, from an earlier result, stands in for the lookup of Path. Size is the last one seen, or for truncate the new one.
 	Handle []byte
 	Size   int64
-	// Start and End are a range of the file. As in Python, a negative one counts from its end.
+	// Start and End are the range to read. Without a handle, a negative one counts from the file's end, as in Python.
 	Start int64
 	End   *int64
+	// Most, unless it is 0, bounds how much of the range is read now.
+	Most int64
 	// At and Length are the part of the shared memory that holds the data to write.
 	At, Length int
-	// Flags is "w", "x" or "a" to open for writing, and "r" to make parents or remove a tree.
+	// Extents say where that data goes, in the order in which it was written.
+	Extents []extent
+	// Flags is a mode of Python's open, less the "b". It is "r" to make parents or remove a tree, and "x" to refuse a name that is taken.
 	Flags string
+	// Parents has the missing directories above a new file made.
+	Parents bool
+	// Mode is for chmod and mkdir.
+	Mode nfs.Mode
 	// Private keeps a new file from all but its owner.
 	Private bool
 	// Depth bounds a listing.
 	Depth int
 }
 
+type extent struct {
+	Start  int64
+	Length int
+}
+
+func (op *operation) has(flag string) bool { return strings.Contains(op.Flags, flag) }
+
 func (op *operation) onlyReadsPath() bool {
 	switch op.Op {
-	case "stat", "list", "resolve", "read", "get", "copy":
+	case "stat", "list", "resolve", "read", "get", "copy", "stats":
 		return true
 	}
-	return op.Op == "open" && op.Flags == ""
+	return op.Op == "open" && op.Flags == "r"
+}
+
+// isWithin reports whether the operation keeps to a shared memory of that size, and to the offsets that a file can have.
+func (op *operation) isWithin(memory int) bool {
+	if op.At < 0 || op.Length < 0 || op.At > memory-op.Length || len(op.Handle) > maxHandle || op.Size < 0 || op.Most < 0 {
+		return false
+	}
+	left := op.Length
+	for _, e := range op.Extents {
+		if e.Start < 0 || e.Length < 0 || e.Length > left || e.Start > engine.ToEnd-int64(e.Length) {
+			return false
+		}
+		left -= e.Length
+	}
+	return true
+}
+
+// reply is a batch's last if it has Results.
+type reply struct {
+	Results []result `json:",omitempty"`
+	// Retire says that the helper closes the connection now.
+	Retire bool `json:",omitempty"`
+	// Done has the indexes of the operations that have succeeded since the last reply. Bytes is all that the batch has copied.
+	Done  []int `json:",omitempty"`
+	Bytes int64 `json:",omitempty"`
+	// Log has what the helper has logged, and told no client yet.
+	Log []logLine `json:",omitempty"`
 }
 
 type result struct {
 	Errno   syscall.Errno `json:",omitempty"`
 	Message string        `json:",omitempty"`
-	Info    *info         `json:",omitempty"`
-	Entries []info        `json:",omitempty"`
+	// OfExport says that the failure is that of reaching the export, and says nothing of the path.
+	OfExport bool   `json:",omitempty"`
+	Info     *info  `json:",omitempty"`
+	Entries  []info `json:",omitempty"`
 	// Forbidden has the directories that a listing had to pass over.
 	Forbidden [][]byte `json:",omitempty"`
 	// Real is a resolved path, with no link above its last name. Followed is where it leads if that name is a link.
 	Real, Followed []byte `json:",omitempty"`
-	// Retire says that the helper closes the connection now.
-	Retire bool `json:",omitempty"`
+	// Source and Options are those of a named export.
+	Source, Options string        `json:",omitempty"`
+	Stats           *stats.Report `json:",omitempty"`
+	// Transport is that of the first connection in Stats.
+	Transport string `json:",omitempty"`
 	// A read has put Length bytes at At. If Start is less than End, there was no room for that range. An append has ended at End.
 	At, Length int   `json:",omitempty"`
 	Start, End int64 `json:",omitempty"`
 }
 
 type info struct {
-	Name, Target, Handle  []byte `json:",omitempty"`
+	Name, Target, Handle []byte `json:",omitempty"`
+	// Dangling says that a link leads to nothing within the export, so the attributes are its own.
+	Dangling              bool `json:",omitempty"`
 	Mode, UID, GID, Links uint32
 	Size, Inode           uint64
 	Atime, Mtime, Ctime   float64
@@ -112,7 +165,8 @@ func failure(err error) result {
 	case !known:
 		errno = syscall.EIO
 	}
-	return result{Errno: errno, Message: err.Error()}
+	_, ofExport := errors.AsType[exportFailure](err)
+	return result{Errno: errno, Message: err.Error(), OfExport: ofExport}
 }
 
 // readBatch checks all that could make an operation reach outside a shared memory of that size.
@@ -128,20 +182,20 @@ func readBatch(r io.Reader, memory int) (b batch, err error) {
 	if err == nil {
 		err = json.Unmarshal(text, &b)
 	}
-	if err == nil && len(b.Operations) > maxOperations {
+	if err == nil && (len(b.Operations) == 0 || len(b.Operations) > maxOperations) {
 		err = fmt.Errorf("a batch of %d operations", len(b.Operations))
 	}
-	for _, op := range b.Operations {
-		if op.At < 0 || op.Length < 0 || op.At > memory-op.Length || len(op.Handle) > maxHandle || op.Size < 0 ||
-			op.Length > 0 && (op.Start < 0 || op.Start > engine.ToEnd-int64(op.Length)) {
+	for i := range b.Operations {
+		op := &b.Operations[i]
+		if !op.isWithin(memory) {
 			err = fmt.Errorf("%q has a range or a handle that is out of bounds", op.Op)
 		}
 	}
 	return b, err
 }
 
-func writeResults(w io.Writer, results []result) error {
-	text, err := json.Marshal(results)
+func writeReply(w io.Writer, r *reply) error {
+	text, err := json.Marshal(r)
 	if err == nil {
 		_, err = w.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text...))
 	}

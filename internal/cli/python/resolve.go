@@ -11,9 +11,6 @@ import (
 	"rdmafs/internal/nfs"
 )
 
-// maxLinks is how many symbolic links Linux follows in one path.
-const maxLinks = 40
-
 // resolve gives a path the one spelling by which a plan can tell that two of its paths meet. Info is absent if the name is free.
 func (r *running) resolve(at tree.Location, _ *operation) (out result, err error) {
 	var entry nfs.Entry
@@ -32,6 +29,8 @@ func (r *running) realPath(at tree.Location, last engine.LastLink) ([]byte, nfs.
 	ops, names, rest := r.sharing(at).Ops, slices.Clone(at.Top), namesOf(at.Path)
 	entries := []nfs.Entry{{Handle: at.Handle, Attr: nfs.Attr{Type: nfs.Directory}}}
 	spelled := func() []byte { return []byte("/" + strings.Join(append(names, rest...), "/")) }
+	// No directory can be made where a link leads nowhere, so only the names after the last link to one may be absent.
+	mayBeAbsent := len(rest)
 	for links := 0; len(rest) > 0; {
 		dir, name := entries[len(entries)-1], rest[0]
 		switch {
@@ -48,7 +47,7 @@ func (r *running) realPath(at tree.Location, last engine.LastLink) ([]byte, nfs.
 		}
 		entry, _, err := ops.Lookup(r.ctx, nil, nfs.Name{Dir: dir.Handle, Name: name})
 		switch {
-		case errors.Is(err, syscall.ENOENT) && !slices.Contains(rest, ".."):
+		case errors.Is(err, syscall.ENOENT) && (len(rest) <= mayBeAbsent || len(rest) == 1) && !slices.Contains(rest, ".."):
 			return spelled(), nfs.Entry{}, nil
 		case err != nil:
 			return nil, nfs.Entry{}, err
@@ -60,13 +59,14 @@ func (r *running) realPath(at tree.Location, last engine.LastLink) ([]byte, nfs.
 		switch links++; {
 		case err != nil:
 			return nil, nfs.Entry{}, err
-		case links > maxLinks:
+		case links > engine.MaxLinks:
 			return nil, nfs.Entry{}, syscall.ELOOP
 		case strings.HasPrefix(target, "/") && !at.Absolute:
 			return nil, nfs.Entry{}, syscall.EXDEV
 		case strings.HasPrefix(target, "/"):
 			names, entries = nil, entries[:1]
 		}
+		mayBeAbsent = min(mayBeAbsent, len(rest)-1)
 		rest = append(namesOf(target), rest[1:]...)
 	}
 	return spelled(), entries[len(entries)-1], nil

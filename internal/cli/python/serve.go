@@ -20,10 +20,12 @@ import (
 const (
 	// firstClientLimit ends a helper whose starter has died before it could connect.
 	firstClientLimit = 10 * time.Second
+	progressInterval = 100 * time.Millisecond
 )
 
 type helper struct {
 	log      *logrus.Logger
+	logbook  *logbook
 	listener *net.UnixListener
 	appends  appendTurns
 	opens    keptOpens
@@ -36,7 +38,8 @@ type helper struct {
 
 // Serve answers its own user's connections, and returns when the last of them has closed.
 func Serve(listener *net.UnixListener, log *logrus.Logger) {
-	h := &helper{log: log, listener: listener, sites: map[string]*tree.Sites{}}
+	h := &helper{log: log, logbook: divert(log), listener: listener, sites: map[string]*tree.Sites{}}
+	defer h.logbook.close()
 	defer time.AfterFunc(firstClientLimit, func() { h.count(0) }).Stop()
 	var serving sync.WaitGroup
 	for {
@@ -135,12 +138,7 @@ func (h *helper) serve(conn *net.UnixConn) error {
 		}
 	}()
 	for b := range batches {
-		results := h.run(ctx, b, m)
-		retire := m.Shared() // A read that was given up may yet overwrite the next batch's data.
-		for i := range results {
-			results[i].Retire = retire
-		}
-		if err := writeResults(conn, results); err != nil || retire {
+		if retired, err := h.answer(ctx, conn, b, m); err != nil || retired {
 			return err
 		}
 	}
@@ -148,4 +146,35 @@ func (h *helper) serve(conn *net.UnixConn) error {
 		return err
 	}
 	return nil
+}
+
+// answer runs a batch, and meanwhile passes on its progress and the log, since a call that waits is when a warning matters most.
+func (h *helper) answer(ctx context.Context, conn io.Writer, b batch, m *memory) (retired bool, err error) {
+	running, finished := h.prepare(b, m), make(chan []result, 1)
+	var ticks <-chan time.Time
+	if b.Progress {
+		ticks = time.Tick(progressInterval)
+	}
+	go func() { finished <- running.run(ctx, b.Operations) }()
+	for {
+		var r reply
+		select {
+		case r.Results = <-finished:
+			r.Retire = m.Shared() // A read that was given up may yet overwrite the next batch's data.
+		case <-running.succeeded.filled:
+		case <-h.logbook.lines.filled:
+		case <-ticks:
+		}
+		if b.Progress {
+			r.Done, r.Bytes = running.succeeded.take(), running.copier.Bytes.Load()
+		}
+		// The batch is awaited even if the client has gone, since it uses the memory.
+		if err == nil && ctx.Err() == nil {
+			r.Log = h.logbook.lines.take()
+			err = writeReply(conn, &r)
+		}
+		if r.Results != nil {
+			return r.Retire, err
+		}
+	}
 }
