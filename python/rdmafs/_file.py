@@ -137,6 +137,9 @@ class Raw(io.RawIOBase):
         finally:
             self.drop()
 
+    def __del__(self) -> None:
+        """The buffer above closes it. In a cycle of garbage this could come first, and that would lose its data."""
+
 
 class File(io.BufferedIOBase):
     """What has been flushed is on the server's disk. A staged file gets its name from commit.

@@ -19,7 +19,15 @@ from ._export import Addressed, by_export, checked, decode, details_of, encode, 
 from ._file import CachedFile, File, flags_of
 from ._helper import Message
 from ._move import Move
-from ._paths import NAMED_SCHEME, SCHEME, Paths, anchor_of, parent_of, relative_path, without_scheme
+from ._paths import (
+    NAMED_SCHEME,
+    SCHEME,
+    Paths,
+    anchor_of,
+    parent_of,
+    relative_path,
+    without_scheme,
+)
 from ._plan import Step, absent, check_depth, is_list, listed, taken
 from ._remove import remove
 from ._sides import ANY_DEPTH, Local, Remote, Side, depth_below_match, entries_of

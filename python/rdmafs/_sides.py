@@ -51,12 +51,13 @@ class _Subtree(fsspec.AbstractFileSystem):  # type: ignore[misc]
     cachable = False
     root_marker = "/"
 
-    def __init__(self, fs: Any, root: str) -> None:
+    def __init__(self, fs: Any, root: str, deepest: int | None) -> None:
+        """deepest bounds a pattern with **. The oldest fsspec's glob cannot be told that."""
         super().__init__()
-        self._fs, self._root = fs, root
+        self._fs, self._root, self._deepest = fs, root, deepest
 
-    def find(self, path: str, **kwargs: Any) -> Message:
-        found = self._fs.find(self._root or "/", **kwargs)
+    def find(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Message:
+        found = self._fs.find(self._root or "/", maxdepth=maxdepth or self._deepest, **kwargs)
         return {name[len(self._root) :] or "/": details for name, details in found.items()}
 
 
@@ -107,7 +108,9 @@ class Side(abc.ABC):
 
     def matches(self, path: Any, root: str, maxdepth: int | None = None, **kwargs: Any) -> dict[str, Message]:
         """A pattern that ends in a slash matches only directories."""
-        found = _Subtree(self.fs, root).glob(self.name(path)[len(root) :], detail=True, **({"maxdepth": maxdepth} if maxdepth else {}), **kwargs)
+        pattern = self.name(path)[len(root) :]
+        deepest = maxdepth and maxdepth + pattern.partition("**")[0].count("/") - 1
+        found = _Subtree(self.fs, root, deepest).glob(pattern, detail=True, **kwargs)
         only_directories = text_of(path).endswith("/")
         return {(root + name).rstrip("/") or "/": details for name, details in found.items() if not only_directories or details["type"] == "directory"}
 

@@ -2,11 +2,14 @@
 
 import os
 import pathlib
+import re
 import subprocess
 import sys
 
 import pytest
 from trees import Server
+
+import rdmafs
 
 PRELUDE = """
 import multiprocessing, os, signal, socket, struct, sys, threading
@@ -134,6 +137,37 @@ def test_reads_that_are_given_up_leave_no_memory_behind(tmp_path: pathlib.Path, 
     print(len(file.read()))
     """)  # fmt: skip
     assert ended.stdout == f"{16 << 20}\n", ended.stderr
+
+
+def test_a_warning_reaches_logging_while_its_call_waits(tmp_path: pathlib.Path, source: str) -> None:
+    (served := tmp_path / "served").mkdir()
+    ended = job(tmp_path, source, f"""
+    import logging, re, subprocess
+    server = subprocess.Popen(["rdmafs", "serve", "{served}", "--port", "0", "--rdma-port", "0"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    try:
+        fs = rdmafs.NFSFileSystem("127.0.0.1:/", re.search(r"-o (\\S+)", server.stdout.readline())[1] + ",proto=tcp,timeo=5,retrans=1")
+        fs.touch("f")
+        class Wake(logging.Handler):
+            def emit(self, record):
+                print(record.name, record.levelname, record.getMessage())
+                server.send_signal(signal.SIGCONT)
+        logging.getLogger().addHandler(Wake())
+        server.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, server.pid, os.WSTOPPED)
+        assert fs.exists("f")
+    finally:
+        server.kill()
+    """)  # fmt: skip
+    assert ended.returncode == 0 and re.match("rdmafs WARNING .*not responding", ended.stdout), ended
+
+
+def test_files_that_are_left_open_are_flushed_at_the_end(tmp_path: pathlib.Path, source: str, fs: rdmafs.NFSFileSystem) -> None:
+    ended = job(tmp_path, source, """
+    binary, text, circle = fs.open("binary", "wb"), fs.open("text", "w"), [fs.open("circle", "wb")]
+    circle.append(circle)
+    binary.write(bytes(300_000)), text.write("text"), circle[0].write(bytes(300_000)), circle[0].write(b"x")
+    """)  # fmt: skip
+    assert (ended.stderr, fs.du("/", total=False)) == ("", {"/binary": 300_000, "/circle": 300_001, "/text": 4})
 
 
 def test_another_user_is_not_served(tmp_path: pathlib.Path, source: str) -> None:

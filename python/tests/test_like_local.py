@@ -3,6 +3,9 @@
 Each `differs` is one of the differences that docs/python.md lists. TEST_EXAMPLES sets how many runs there are, and TEST_SEED picks others.
 """
 
+# The linter has no hypothesis.
+# mypy: allow-untyped-decorators, allow-subclassing-any
+
 from __future__ import annotations
 
 import contextlib
@@ -84,7 +87,8 @@ class Twins(stateful.RuleBasedStateMachine):
 
     def path(self, data: strategies.DataObject) -> str:
         known = strategies.sampled_from(sorted(snapshot(self.top)) or ["a"])
-        return data.draw(strategies.one_of(known, known, NAMES, strategies.builds("{}/{}".format, known, NAMES), strategies.builds("{}/{}/{}".format, NAMES, NAMES, NAMES)))
+        below, anywhere = strategies.builds("{}/{}".format, known, NAMES), strategies.builds("{}/{}/{}".format, NAMES, NAMES, NAMES)
+        return str(data.draw(strategies.one_of(known, NAMES, below, anywhere)))
 
     def outcome(self, fs: Any, call: Call) -> Any:
         prefix = "" if fs is self.ours else f"{self.base}/twin"
@@ -294,7 +298,7 @@ class Twins(stateful.RuleBasedStateMachine):
 def run(factory: Callable[[], Twins], examples: int) -> None:
     seeded = hypothesis.seed(os.environ.get("TEST_SEED", "0"))(factory)
     settings = hypothesis.settings(max_examples=examples, stateful_step_count=30, deadline=None, database=None, phases=[hypothesis.Phase.generate], suppress_health_check=list(hypothesis.HealthCheck))
-    stateful.run_state_machine_as_test(seeded, settings=settings)  # type: ignore[no-untyped-call]
+    stateful.run_state_machine_as_test(seeded, settings=settings)
 
 
 def test_on_a_server_whose_tree_is_seen_after_each_call(servers: tuple[Server, Server], tmp_path: Path) -> None:

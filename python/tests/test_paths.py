@@ -10,6 +10,8 @@ from trees import Remote, Server, contents, make
 
 import rdmafs
 
+STARS_MATCH_THEIR_DIRECTORY = fsspec.__version__ >= "2024"
+
 
 @pytest.mark.parametrize(("url", "path", "parent"), [
     ("nfs://host/a/b/", "host/a/b", "host/a"), ("nfs://host:7//a/./b", "host:7/a/b", "host:7/a"), ("nfs://[0:0:0:0:0:0:0:1]:7/a", "[0:0:0:0:0:0:0:1]:7/a", "[0:0:0:0:0:0:0:1]:7"),
@@ -104,7 +106,7 @@ def test_appends_by_two_names_of_one_server_all_arrive(servers: tuple[Server, Se
     assert contents(servers[0].directory) == {"log": "x" * 100}
 
 
-@pytest.mark.parametrize(("path", "copied"), [("../", "new/x"), ("./", "new/y"), ("../s/../", "new/x"), ("../**", "new/up/x")])
+@pytest.mark.parametrize(("path", "copied"), [("../", "new/x"), ("./", "new/y"), ("../s/../", "new/x"), ("../**", "new/up/x" if STARS_MATCH_THEIR_DIRECTORY else "new/x")])
 def test_dots_in_a_list_stay_within_the_destination(fs: rdmafs.NFSFileSystem, remote: Remote, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, path: str, copied: str) -> None:
     remote.make({"x": "precious"})
     make(tmp_path / "up", {"x": "local", "s/y": "local"})

@@ -26,6 +26,7 @@ DONE: dict[str, tuple[Call, list[str], Tree]] = {
     "one directory that matches": (lambda fs: fs.mv("runs/r*", "new"), ["runs/r/y"], {"new/r/y": "y"}),
     "matches in several directories": (lambda fs: fs.mv("*/x", "new"), ["runs/x", "other/x"], {"new/runs/x": "x", "new/other/x": "other x"}),
     "a depth": (lambda fs: fs.mv("runs", "new", recursive=True, maxdepth=1), ["runs/x"], {"new/x": "x"}),
+    "a pattern with a depth": (lambda fs: fs.rm("runs/*/x*", maxdepth=1), ["runs/old/x0"], {}),
     "a chain": (lambda fs: fs.mv(["a", "b"], ["b", "c"]), ["a"], {"b": "a", "c": "b"}),
     "a link, and a file through it": (lambda fs: fs.mv(["latest", "latest/x"], "new"), ["latest", "runs/x"], {"new/latest": "-> runs", "new/x": "x"}),
     "directories that merge": (lambda fs: fs.mv(["runs/r"], "other"), ["runs/r/y"], {"other/r/y": "y"}),

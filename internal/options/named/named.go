@@ -78,8 +78,10 @@ func directories() []string {
 }
 
 // Names lists the names that have a file, in order.
-func Names() (names []string) {
-	for _, dir := range directories() {
+func Names() []string { return namesIn(directories()) }
+
+func namesIn(dirs []string) (names []string) {
+	for _, dir := range dirs {
 		entries, _ := os.ReadDir(dir) // Find reports a directory that cannot be read.
 		for _, entry := range entries {
 			if name, found := strings.CutSuffix(entry.Name(), suffix); found && isName(name) && !entry.IsDir() {
@@ -124,7 +126,7 @@ func findIn(dirs []string, name string) (*Export, error) {
 		return export, nil
 	}
 	absence := fmt.Errorf("%w %q: there is no %s in %s", ErrUnknown, name, name+suffix, strings.Join(dirs, " or "))
-	if nearest := options.Nearest(name, Names()); nearest != "" {
+	if nearest := options.Nearest(name, namesIn(dirs)); nearest != "" {
 		return nil, fmt.Errorf("%w (did you mean %q?)", absence, nearest+":")
 	}
 	return nil, absence
