@@ -15,6 +15,7 @@ from fsspec.spec import AbstractBufferedFile
 from ._arrow import guard_exit
 from ._export import LARGEST_OFFSET, Export
 from ._helper import MEMORY, Message
+from ._pages import Gathered, prefer_huge_pages
 from ._staged import Staged
 from ._stream import ReadAhead, WriteBehind, bytes_of
 
@@ -72,7 +73,7 @@ class Raw(io.RawIOBase):
         self.offset = offset
         return offset
 
-    def read_to(self, length: int, take: Callable[[memoryview], object]) -> int:
+    def _read(self, length: int, take: Callable[[memoryview], object]) -> int:
         self.flush()
         start = self.offset
         self.offset = self._streams()[0].read(start, min(start + length, LARGEST_OFFSET), self.size, take)
@@ -84,18 +85,22 @@ class Raw(io.RawIOBase):
         rest = bytes_of(buffer)
         if self.flags == "a+":  # Its buffer is large only for the sake of its writes.
             rest = rest[:_BUFFER]
+        prefer_huge_pages(rest[: max(self.size - self.offset, 0)])
 
         def take(piece: memoryview) -> None:
             nonlocal rest
             rest[: len(piece)] = piece
             rest = rest[len(piece) :]
 
-        return self.read_to(len(rest), take)
+        return self._read(len(rest), take)
+
+    def read_bytes(self, length: int) -> bytes:
+        whole = Gathered(min(length, self.size - self.offset))
+        self._read(length, whole.add)
+        return whole.finish()
 
     def readall(self) -> bytes:
-        whole = io.BytesIO()
-        self.read_to(LARGEST_OFFSET, whole.write)
-        return whole.getvalue()
+        return self.read_bytes(LARGEST_OFFSET)
 
     def write(self, buffer: Any) -> int:
         data, (ahead, behind) = bytes_of(buffer), self._streams()
@@ -172,6 +177,9 @@ class File(io.BufferedIOBase):
         self._buffered.flush()
         self._raw.flush()
 
+    def __repr__(self) -> str:
+        return f"<File {self.fs.unstrip_protocol(self.path)!r}, mode {self.mode!r}>"
+
     def __iter__(self) -> Iterator[bytes]:
         return iter(self._buffered)
 
@@ -212,10 +220,8 @@ class CachedFile(AbstractBufferedFile):  # type: ignore[misc]
         super().__init__(fs, path, "rb", block_size, cache_type=cache_type, cache_options=cache_options, size=info["Size"])
 
     def _fetch_range(self, start: int, end: int) -> bytes:
-        whole = io.BytesIO()
         self._raw.seek(start)
-        self._raw.read_to(min(end, self.size) - start, whole.write)
-        return whole.getvalue()
+        return self._raw.read_bytes(min(end, self.size) - start)
 
     def close(self) -> None:
         self._raw.drop()

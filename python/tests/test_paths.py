@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import pickle
+import shutil
 from pathlib import Path
 
 import fsspec
@@ -149,3 +150,16 @@ def test_dots_lead_to_the_parent_of_what_a_link_stands_for(fs: rdmafs.NFSFileSys
     fs.rm("link/../x")
     assert remote.contents() == {"x": "top", "deep/put": "deep", "deep/er/y": "y", "link": "-> deep/er"}
     assert contents(tmp_path / "local") == tree | {"deep/new/got": "deep"}
+
+
+def test_a_directory_that_another_client_has_replaced_is_not_remembered(servers: tuple[Server, Server]) -> None:
+    top, fs = servers[0].directory, rdmafs.NFSFileSystem(servers[0].url)
+    for number in range(3):
+        make(top, {"a/b/c/f": str(number)})
+        assert [fs.cat("a/b/c/f"), fs.cat("a/b/c/f")] == [b"%d" % number] * 2
+        (top / "a/b").rename(top / "old")
+        if number:
+            shutil.rmtree(top / "old")
+        else:
+            (top / "old").rename(top / "kept")
+    assert not fs.exists("a/b/c/f")

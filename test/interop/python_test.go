@@ -55,8 +55,10 @@ func TestInteropPython(t *testing.T) {
 			rig.Want(t, "whether a test was skipped", strings.Contains(said, "skipped"), false)
 		})
 	}
+	const prelude = "import os, random, rdmafs; fs = rdmafs.NFSFileSystem(os.environ['TEST_SOURCE'], os.environ['TEST_OPTIONS']); " +
+		"count = lambda: fs.stats()['rpc']['calls']; "
 	t.Run("an open file reads from the data servers", func(t *testing.T) {
-		const size, prelude = 4 << 20, "import os, rdmafs; fs = rdmafs.NFSFileSystem(os.environ['TEST_SOURCE'], os.environ['TEST_OPTIONS']); "
+		const size = 4 << 20
 		data := fmt.Sprintf("bytes(range(256)) * %d", size/256)
 		run(t, python, cluster.Export, "-c", prelude+"fs.pipe('large', "+data+")")
 		proxied, served := cluster.Proxied(), cluster.DataServers[1].Served.Load()
@@ -67,12 +69,11 @@ func TestInteropPython(t *testing.T) {
 	})
 	t.Run("a batch shares its calls", func(t *testing.T) {
 		const files = 192
-		prelude := fmt.Sprintf("import os, random, rdmafs; fs = rdmafs.NFSFileSystem(os.environ['TEST_SOURCE'], os.environ['TEST_OPTIONS']); "+
-			"files = {f'/%s/{i %% 8}/{i}': random.Random(i).randbytes(43 * i) for i in range(%d)}; ", rig.Name(), files)
+		prelude := prelude + fmt.Sprintf("files = {f'/%s/{i %% 8}/{i}': random.Random(i).randbytes(43 * i) for i in range(%d)}; ", rig.Name(), files)
 		run(t, python, onGanesha, "-c", prelude+"[fs.makedirs(os.path.dirname(name), exist_ok=True) for name in list(files)[:8]]; fs.pipe(files)")
 		for _, work := range []string{"assert fs.cat_ranges(list(files), None, None) == list(files.values())", "fs.rm(list(files))"} {
 			began := time.Now()
-			said := run(t, python, onGanesha, "-c", prelude+"count = lambda: fs.stats()['rpc']['calls']; before = count(); "+work+"; print(count() - before)")
+			said := run(t, python, onGanesha, "-c", prelude+"before = count(); "+work+"; print(count() - before)")
 			calls, _ := strconv.ParseInt(strings.TrimSpace(said), 10, 64)
 			// A convoy that is kept waiting may send a few more calls each second.
 			limit := files/4 + 4*int64(time.Since(began).Seconds())
@@ -81,6 +82,11 @@ func TestInteropPython(t *testing.T) {
 				t.Errorf("want 1 to %d", limit)
 			}
 		}
+	})
+	t.Run("the names of a path that has been seen share a call", func(t *testing.T) {
+		// Another may renew the lease.
+		run(t, python, onGanesha, "-c", prelude+"path = '/"+rig.Name()+"/a/b/c'; fs.makedirs(path); fs.info(path); "+
+			"before = count(); fs.info(path); assert count() - before <= 2")
 	})
 	t.Run("the wheel gives fsspec its schemes", func(t *testing.T) {
 		rig.Shell(t, t.TempDir(), "cp -r "+source+" source; "+python+" -m pip -q wheel --no-index --no-deps --no-build-isolation ./source; "+

@@ -14,7 +14,6 @@ import (
 	"rdmafs/internal/engine"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/convoy"
-	"rdmafs/internal/nfs/intercept"
 	"rdmafs/internal/options"
 )
 
@@ -38,8 +37,7 @@ type runningBatch struct {
 	malformed error
 	// succeeded gets the index of each operation that has, if the client wants to know.
 	succeeded *mailbox[int]
-	// lookups holds, for each name on a site, a function that looks it up once.
-	lookups sync.Map
+	lookups   *sharedLookups
 }
 
 var operations = map[string]func(*running, tree.Location, *operation) (result, error){
@@ -72,6 +70,7 @@ func (h *helper) serverOf(source, list string) (*tree.Sites, options.Source, err
 
 func (b *runningBatch) run(ctx context.Context, ops []operation) []result {
 	results := make([]result, len(ops))
+	b.lookups = newSharedLookups(ctx, &b.helper.directories, ops)
 	var group sync.WaitGroup
 	engine.NewPool().GoInConvoys(ctx, &group, len(ops), func(ctx context.Context, i int) {
 		if len(ops) == 1 || !slices.Contains(sharingCalls, ops[i].Op) {
@@ -140,29 +139,4 @@ func (r *running) locateOther(op *operation) (tree.Location, error) {
 func locate(ctx context.Context, sites *tree.Sites, server options.Source, path []byte) (tree.Location, error) {
 	server.Path = "/" + string(path)
 	return sites.LocateRemote(ctx, server)
-}
-
-// sharing returns a root on which the batch's paths share the lookups of their directories.
-func (r *running) sharing(at tree.Location) engine.Root {
-	type key struct {
-		site *tree.Site
-		name nfs.Name
-	}
-	shareLookups := func(ctx context.Context, c *intercept.Call) (err error) {
-		// A convoy shares lookups by itself, and its members must not wait for each other here.
-		if c.Op != intercept.Lookup || at.Ops.Limits().Batches && convoy.IsMember(ctx) {
-			return c.Send(ctx)
-		}
-		who, name := c.Who, c.Name
-		lookUp, _ := r.lookups.LoadOrStore(key{at.Site, name}, sync.OnceValues(func() (nfs.Entry, error) {
-			entry, _, err := at.Ops.Lookup(ctx, who, name)
-			if err != nil || entry.Attr.Type != nfs.Directory { // A second try after a stale handle must ask again.
-				r.lookups.Delete(key{at.Site, name})
-			}
-			return entry, err
-		}))
-		c.Entry, err = lookUp.(func() (nfs.Entry, error))()
-		return err
-	}
-	return engine.Root{Ops: intercept.NewOps(at.Ops, shareLookups), Handle: at.Handle, Absolute: at.Absolute}
 }

@@ -24,11 +24,12 @@ const (
 )
 
 type helper struct {
-	log      *logrus.Logger
-	logbook  *logbook
-	listener *net.UnixListener
-	appends  appendTurns
-	opens    keptOpens
+	log         *logrus.Logger
+	logbook     *logbook
+	listener    *net.UnixListener
+	appends     appendTurns
+	opens       keptOpens
+	directories knownDirectories
 
 	mu      sync.Mutex
 	clients int
