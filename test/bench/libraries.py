@@ -12,9 +12,8 @@ import fsspec
 import numpy
 import pyarrow.dataset
 import pyarrow.parquet
-import zarr
-
 import rdmafs  # noqa: F401
+import zarr
 
 SIZE, STEP = 512 << 20, 1 << 20
 
