@@ -216,13 +216,11 @@ class CachedFile(AbstractBufferedFile):  # type: ignore[misc]
     """A file that is read through one of fsspec's caches, as blockcache and cache_type ask for."""
 
     def __init__(self, fs: Any, path: str, info: Message, block_size: int | None, cache_type: str, cache_options: Message | None) -> None:
-        self._raw = Raw(fs.paths.export(path), path, info, "r")
+        self._info = info
         super().__init__(fs, path, "rb", block_size, cache_type=cache_type, cache_options=cache_options, size=info["Size"])
 
     def _fetch_range(self, start: int, end: int) -> bytes:
-        self._raw.seek(start)
-        return self._raw.read_bytes(min(end, self.size) - start)
-
-    def close(self) -> None:
-        self._raw.drop()
-        super().close()
+        """Each fetch has a place of its own in the file, since some caches fetch on another thread."""
+        with Raw(self.fs.paths.export(self.path), self.path, self._info, "r") as raw:
+            raw.seek(start)
+            return raw.read_bytes(min(end, self.size) - start)

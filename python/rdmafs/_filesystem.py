@@ -274,23 +274,33 @@ class NFSFileSystem(Coroutines, fsspec.AbstractFileSystem):  # type: ignore[misc
         return File(self, name, flags, checked(result, name)["Info"], size, staged)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> Outcome:
-        return self.cat_ranges([path], [start], [end], on_error="raise")[0]
+        return self.cat_ranges([path], [start], [end], on_error="raise", compression=kwargs.get("compression"))[0]
 
     def cat_ranges(self, paths: Sequence[str], starts: Any, ends: Any, max_gap: int | None = None, on_error: str = "return", **kwargs: Any) -> list[Outcome]:
         starts, ends = (each if hasattr(each, "__len__") else [each] * len(paths) for each in (starts, ends))
         if not isinstance(paths, (list, tuple)) or not len(paths) == len(starts) == len(ends):
             raise ValueError("give a list of paths, and as many starts and ends")
+        if kwargs.get("compression"):
+            return [self._decompressed(*each, on_error, kwargs["compression"]) for each in zip(paths, starts, ends)]
         ranges = zip(map(self.paths.name, paths), starts, ends)
         outcomes = by_export([(self.paths.export(each[0]), each) for each in ranges], read_ranges)
         if on_error != "return":
             _raise_first(outcomes)
         return outcomes
 
+    def _decompressed(self, path: str, start: int | None, end: int | None, on_error: str, compression: str) -> Outcome:
+        try:
+            return bytes(super().cat_file(path, start, end, compression=compression))
+        except OSError as error:
+            if on_error != "return":
+                raise
+            return error
+
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
         paths = self.expand_path(path, recursive=recursive)
         if not is_list(path) and paths == [self._own_path(path)]:
             return self.cat_file(paths[0], **kwargs)
-        outcomes = self.cat_ranges(paths, kwargs.get("start"), kwargs.get("end"), on_error="raise" if on_error == "raise" else "return")
+        outcomes = self.cat_ranges(paths, kwargs.get("start"), kwargs.get("end"), on_error="raise" if on_error == "raise" else "return", compression=kwargs.get("compression"))
         return {
             name: outcome
             for name, outcome in zip(paths, outcomes)
@@ -298,14 +308,14 @@ class NFSFileSystem(Coroutines, fsspec.AbstractFileSystem):  # type: ignore[misc
         }  # fmt: skip
 
     def pipe_file(self, path: str, value: Any, mode: str = "overwrite", **kwargs: Any) -> None:
-        self.pipe({path: value}, mode=mode)
+        self.pipe({path: value}, mode=mode, **kwargs)
 
     def pipe(self, path: Any, value: Any = None, mode: str = "overwrite", **kwargs: Any) -> None:
         files = [(self.paths.name(name), bytes_of(data)) for name, data in (path if isinstance(path, dict) else {path: value}).items()]
         flags = "x" if mode == "create" else "w"
-        if self._intrans:
+        if self._intrans or kwargs.get("compression"):
             for name, data in files:
-                with self.open(name, flags + "b") as file:
+                with self.open(name, flags + "b", compression=kwargs.get("compression")) as file:
                     file.write(data)
         else:
             files = list(dict(files).items())  # Two spellings of one name must not be written side by side.

@@ -1,4 +1,5 @@
 import concurrent.futures
+import gzip
 import io
 import os
 import pickle
@@ -129,6 +130,12 @@ def test_a_transaction_shows_all_or_nothing(fs: rdmafs.NFSFileSystem) -> None:
         fs.pipe("kept", b"2")
         assert not fs.exists("kept")
     assert fs.cat(fs.find("/")) == {"/kept": b"2"}
+
+
+def test_compression_is_passed_on(fs: rdmafs.NFSFileSystem) -> None:
+    fs.pipe_file("f.gz", b"data", compression="infer")
+    assert gzip.decompress(fs.cat("f.gz")) == fs.cat("f.gz", compression="gzip") == b"data"
+    assert fs.cat(["f.gz", "absent"], on_error="omit", compression="infer") == {"/f.gz": b"data"}
 
 
 def test_errors(fs: rdmafs.NFSFileSystem, source: str) -> None:

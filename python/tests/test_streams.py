@@ -109,3 +109,11 @@ def test_fsspecs_caches_spare_a_second_read(servers: tuple[Server, Server], tmp_
             file.seek(50_000)
             assert file.read(10) == data[50_000:50_010]
         (servers[0].directory / "f").write_bytes(bytes(len(data)))
+
+
+@pytest.mark.parametrize("cache_type", sorted({"none", "readahead", "bytes", "all", "first", "mmap", "background"} & set(fsspec.caching.caches)))
+def test_a_cache_type(fs: rdmafs.NFSFileSystem, cache_type: str) -> None:
+    data = random.Random(4).randbytes(20_000)
+    fs.pipe("f", data)
+    with fs.open("f", block_size=4096, cache_type=cache_type) as file:
+        assert b"".join(iter(lambda: file.read(3000), b"")) == data

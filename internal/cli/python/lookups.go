@@ -99,7 +99,7 @@ func (s *sharedLookups) lookAhead(site *tree.Site) {
 	var group sync.WaitGroup
 	engine.NewPool().GoInConvoys(s.ctx, &group, len(names), func(ctx context.Context, i int) {
 		entry, _, err := site.Ops.Lookup(ctx, nil, names[i])
-		s.answers.Store(siteName{site, names[i]}, answer(func() (nfs.Entry, error) { return entry, err }))
+		s.answers.Store(siteName{site, names[i]}, func() (nfs.Entry, error) { return entry, err })
 	})
 	group.Wait()
 }
