@@ -26,6 +26,7 @@ type patterns struct {
 
 // expand returns the operands to work on. The TO of a command is only ever a name.
 func (r *pathRun) expand(cmd *cobra.Command, operands []string) (expanded []string, _ error) {
+	var found []string
 	for i, operand := range operands {
 		switch isDestination := i == len(operands)-1 && strings.HasSuffix(cmd.Use, " TO"); {
 		case isDestination || !tree.IsPattern(operand):
@@ -37,6 +38,7 @@ func (r *pathRun) expand(cmd *cobra.Command, operands []string) (expanded []stri
 			expanded = append(expanded, operand)
 		default:
 			matches, err := r.sites.Glob(r.ctx, operand)
+			found = append(found, matches...)
 			switch {
 			case err != nil && len(matches) == 0:
 				return nil, fmt.Errorf("cannot expand %q: %w", operand, err)
@@ -48,6 +50,8 @@ func (r *pathRun) expand(cmd *cobra.Command, operands []string) (expanded []stri
 			expanded = append(expanded, matches...)
 		}
 	}
+	// A name that one pattern has found may be spelt as another that has found nothing.
+	r.unmatched = slices.DeleteFunc(r.unmatched, func(pattern string) bool { return slices.Contains(found, pattern) })
 	if len(expanded) > len(operands) && cmd.Args(cmd, expanded) != nil {
 		return nil, fmt.Errorf("the patterns match too many names for `rdmafs %s`", cmd.Use)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/url"
-	"path"
 	"slices"
 	"strings"
 	"syscall"
@@ -21,8 +20,6 @@ const (
 	// globbedAtOnce bounds the directories that are listed together.
 	globbedAtOnce = 16
 )
-
-var errCharacterClass = errors.New("classes such as [[:digit:]] are not supported: write a range, such as [0-9]")
 
 // pattern is an operand on a server, cut into what names the server and the names of its path.
 type pattern struct {
@@ -60,9 +57,6 @@ func IsPattern(operand string) bool {
 // It goes on past a directory that it cannot read, and returns the first such error too.
 func (s *Sites) Glob(ctx context.Context, operand string) (found []string, failure error) {
 	p, _ := parsePattern(operand)
-	if strings.Contains(strings.Join(p.names, "/"), "[[:") {
-		return nil, errCharacterClass
-	}
 	found = []string{p.server}
 	for i, name := range p.names {
 		last := i == len(p.names)-1
@@ -111,27 +105,17 @@ func (s *Sites) matchIn(ctx context.Context, dir, name string, isURL, last bool)
 			return nil, err
 		}
 	}
+	wanted, err := parseWildcards(name)
+	if err != nil {
+		return nil, err
+	}
 	items, err := s.List(ctx, dir)
 	for _, item := range items {
-		if matchesName(name, item.Name) {
+		if wanted.matches(item.Name) {
 			found = append(found, dir+spell(item.Name))
 		}
 	}
 	return found, err
-}
-
-// shellBrackets spells a negated set as package path does.
-var shellBrackets = strings.NewReplacer(`\\`, `\\`, `\[`, `\[`, "[!", "[^")
-
-func matchesName(pattern, name string) bool {
-	if name[0] == '.' && !strings.HasPrefix(strings.TrimPrefix(pattern, `\`), ".") {
-		return false
-	}
-	matched, err := path.Match(shellBrackets.Replace(pattern), name)
-	if err != nil { // A bracket that starts no set stands for itself.
-		matched, _ = path.Match(strings.ReplaceAll(pattern, "[", `\[`), name)
-	}
-	return matched
 }
 
 // Check returns why an operand stands for nothing, or nil. A link that leads nowhere is something.

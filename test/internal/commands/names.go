@@ -25,7 +25,7 @@ func makesDirectoriesLikeCoreutils(s site) {
 func expandsPatternsLikeAShell(s site) {
 	rig.Shell(s, s.local, "mkdir d1 d2 .d3; touch a.pt b.pt .c.pt 'x[1]' 'y*' yz '%41' d1/f d2/g .d3/f; ln -s d1 link; ln -s absent dangling")
 	s.must("cp", "-a", s.local+"/.", s.remote)
-	for _, pattern := range []string{"*", "*.pt", ".*.pt", "?.pt", "[!a].pt", "[a-b].p?", "*/", "*/f", "d?/*", `x\[1\]`, "x[*", `y\*`, "d*ing", "d1/../*.pt"} {
+	for _, pattern := range []string{"*", "*.pt", ".*.pt", "?.pt", "[!a].pt", "[a-b].p?", "*/", "*/f", "d?/*", `x\[1\]`, "x[*", `y\*`, "d*ing", "d1/../*.pt", "[a-z_-].pt", "x?[[:digit:]][]]"} {
 		got := strings.ReplaceAll(s.must("ls", "-d", "--glob", s.at(pattern)), s.remote+"/", "")
 		rig.Want(s, pattern, got, rig.Shell(s, s.local, "ls -d "+pattern))
 	}
@@ -38,6 +38,9 @@ func expandsPatternsLikeAShell(s site) {
 	s.run("mkdir", "-p", "--glob", s.at("*/new")).FailInOneLine(s, 1, "nothing matches")
 	s.must("rm", "-f", "--glob", s.at("*.none"))
 	s.must("rm", "-f", s.at("y*"))
+	s.must("cp", s.local+"/x[1]", s.at("d1"))
+	s.must("rm", "-f", "--glob", s.at("d1/x[1]"), s.at("d1/x*"))
+	rig.Want(s, "a match that is spelt as a pattern without one", s.must("ls", s.at("d1")), "f\n")
 	s.must("cp", "--glob", s.at("*.pt"), s.at("d2"))
 	s.must("cp", "--glob", s.at("a.p?"), s.at("d2/*"))
 	s.must("rm", "--glob", s.at("*.pt"), s.local+"/x[1]")
