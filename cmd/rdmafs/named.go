@@ -76,11 +76,11 @@ func findMount(operand string, find func(string) (control.Entry, error)) (contro
 
 // makeMountPoint makes a named export's directory. Whatever is there already is left for the mount to judge.
 func makeMountPoint(dir string) error {
-	switch {
-	case isLocal(dir):
+	if isLocal(dir) {
 		return nil
-	case strings.Contains(dir, "$"):
-		return usagef("the directory %s does not exist, and variables in DIR are not expanded: write ~/ for the home directory, or spell the path out", dir)
+	}
+	if err := named.CheckForVariables(dir); err != nil {
+		return usagef("%w", err)
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return fmt.Errorf("making the mount point: %w", err)

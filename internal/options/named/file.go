@@ -26,6 +26,8 @@ var (
 	// A backslash stands for the next character outside quotes, and before four characters only within double ones.
 	escapeOutsideQuotes = regexp.MustCompile(`\\(.)`)
 	escapeWithinQuotes  = regexp.MustCompile("\\\\([\"\\\\`$])")
+	// variable matches the start of what a shell would expand.
+	variable = regexp.MustCompile(`\$[\w{(]`)
 	// oneLine prepares a statement for the library, which reads by lines and wants a space before a comment.
 	oneLine = strings.NewReplacer("\\\n", "", "\n", " ", "\t#", " #", "\t;", " ;")
 	// lineEnds makes the line ends of other systems ours.
@@ -84,7 +86,7 @@ func assignment(written string) (key, value string, err error) {
 	switch {
 	case nearest == key:
 		return key, value, nil
-	case nearest != "":
+	case !strings.HasSuffix(key, nearest): // A key with a word before it, such as TMPDIR, is no slip of the hand.
 		return "", "", fmt.Errorf("unknown key %q: did you mean %s?", key, nearest)
 	case exported && inEnvironment == value: // The systemd unit exports the file's lines, so one such as KRB5CCNAME has had its effect.
 		return "", "", nil
@@ -121,9 +123,23 @@ func (e *Export) set(key, value, home string) (err error) {
 		if home != "" {
 			e.Options = options.Anchor(value, home)
 		}
-		_, err = options.ParsePart(e.Options)
+		var settings *options.Mount
+		if settings, err = options.ParsePart(e.Options); err == nil {
+			err = CheckForVariables(settings.Cache.Dir)
+		}
 	}
 	return err
+}
+
+// CheckForVariables refuses a directory that would be made with a variable's name in its own.
+func CheckForVariables(dir string) error {
+	if !variable.MatchString(dir) {
+		return nil
+	}
+	if _, err := os.Lstat(dir); !errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	return fmt.Errorf("the directory %s does not exist, and variables are not expanded: write ~/ for the home directory, or spell the path out", dir)
 }
 
 func absolute(dir, home string) (string, error) {

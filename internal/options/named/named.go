@@ -71,8 +71,11 @@ func isName(name string) bool {
 
 // directories returns where the files are looked for, in order.
 func directories() []string {
-	if config, err := os.UserConfigDir(); err == nil {
-		return []string{filepath.Join(config, "rdmafs"), siteDir}
+	// The XDG Base Directory Specification has a relative path ignored, where os.UserConfigDir fails.
+	for _, config := range []string{os.Getenv("XDG_CONFIG_HOME"), filepath.Join(os.Getenv("HOME"), ".config")} {
+		if filepath.IsAbs(config) {
+			return []string{filepath.Join(config, "rdmafs"), siteDir}
+		}
 	}
 	return []string{siteDir}
 }

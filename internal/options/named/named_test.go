@@ -69,16 +69,17 @@ func TestPathsInOptionsAreInTheHomeDirectory(t *testing.T) {
 
 func TestFaultsNameTheLineAndTheFix(t *testing.T) {
 	for line, want := range map[string]string{
-		"OPTION=ro":         `line 6: unknown key "OPTION": did you mean OPTIONS?`,
-		"dir=x":             `line 6: unknown key "dir": did you mean DIR?`,
-		"SERVER=x":          `line 6: unknown key "SERVER": the keys are`,
-		"OPTIONS=prot=rdma": `line 6: unknown option "prot": did you mean`,
-		"SOURCE=server":     `line 6: the source "server" is malformed`,
-		"DIR: data":         `line 6: "DIR: data" is not KEY=VALUE`,
-		"[data]":            `line 6: "[data]" is not KEY=VALUE`,
-		`DIR="data`:         `line 6: the value starts with " and does not end with it`,
-		"DIR=“data”":        "line 6: the value has typographic quotes",
-		"DIR=~you/data":     `line 6: "~you" is not expanded`,
+		"OPTION=ro":                 `line 6: unknown key "OPTION": did you mean OPTIONS?`,
+		"dir=x":                     `line 6: unknown key "dir": did you mean DIR?`,
+		"SERVER=x":                  `line 6: unknown key "SERVER": the keys are`,
+		"OPTIONS=prot=rdma":         `line 6: unknown option "prot": did you mean`,
+		"SOURCE=server":             `line 6: the source "server" is malformed`,
+		"DIR: data":                 `line 6: "DIR: data" is not KEY=VALUE`,
+		"[data]":                    `line 6: "[data]" is not KEY=VALUE`,
+		`DIR="data`:                 `line 6: the value starts with " and does not end with it`,
+		"DIR=“data”":                "line 6: the value has typographic quotes",
+		"OPTIONS=cache_dir=$HOME/c": `line 6: the directory /home/me/$HOME/c does not exist, and variables are not expanded`,
+		"DIR=~you/data":             `line 6: "~you" is not expanded`,
 	} {
 		if _, err := parsed(clean + "OPTIONS=ro,\\\nsoft\n" + line); err == nil || !strings.Contains(err.Error(), "x.conf, "+want) {
 			t.Errorf("%s gave %v; want %s", line, err, want)
@@ -91,8 +92,13 @@ func TestFaultsNameTheLineAndTheFix(t *testing.T) {
 
 func TestAVariableThatTheUnitHasExportedIsNoFault(t *testing.T) {
 	t.Setenv("KRB5CCNAME", "FILE:/tmp/mine")
-	if _, err := parsed(clean + "KRB5CCNAME=FILE:/tmp/mine"); err != nil {
+	t.Setenv("TMPDIR", "/scratch")
+	t.Setenv("OPTION", "ro")
+	if _, err := parsed(clean + "KRB5CCNAME=FILE:/tmp/mine\nTMPDIR=/scratch"); err != nil {
 		t.Error(err)
+	}
+	if _, err := parsed(clean + "OPTION=ro"); err == nil {
+		t.Error("a misspelt key was accepted")
 	}
 	if _, err := parsed(clean + "KRB5CCNAME=FILE:/tmp/other"); err == nil {
 		t.Error("a variable that has no effect was accepted")
@@ -138,6 +144,18 @@ func TestFind(t *testing.T) {
 		export, err := findIn([]string{own, site}, name)
 		if err == nil && export.Source != want || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %+v, %v; want %s", name, export, err, want)
+		}
+	}
+}
+
+func TestTheUsersDirectoryComesBeforeTheSites(t *testing.T) {
+	for _, c := range []struct{ config, home, want string }{
+		{"/config", "/home/me", "/config/rdmafs"}, {"", "/home/me", "/home/me/.config/rdmafs"}, {"relative", "/home/me", "/home/me/.config/rdmafs"}, {"", "", siteDir},
+	} {
+		t.Setenv("XDG_CONFIG_HOME", c.config)
+		t.Setenv("HOME", c.home)
+		if got := directories(); got[0] != c.want || got[len(got)-1] != siteDir {
+			t.Errorf("%+v gave %q", c, got)
 		}
 	}
 }
