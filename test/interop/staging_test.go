@@ -3,6 +3,7 @@
 package interop
 
 import (
+	"strconv"
 	"testing"
 
 	"rdmafs/internal/test/rig"
@@ -19,4 +20,9 @@ func TestInteropStagingAgreesWithRsyncAndCoreutils(t *testing.T) {
 		export := rig.Knfsd(inMemory(t, "256m"), "4.2", "rdma")
 		commands.CompareStaging(t, export, export.With("noac,lookupcache=none").Mount(t).Dir, 3)
 	})
+}
+
+func TestInteropALargeCopyIsResumed(t *testing.T) {
+	proxy := rig.NewProxy(t, strconv.Itoa(rig.LabRDMA.Port()))
+	commands.Resume(t, rig.Knfsd(inMemory(t, "256m"), "4.2", "rdma").With("port="+proxy.Port), proxy, func() {})
 }

@@ -1,0 +1,71 @@
+package mount
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"rdmafs/internal/test/rig"
+	"rdmafs/test/internal/commands"
+)
+
+func TestALargeCopyIsResumedAfterTheServerRestarts(t *testing.T) {
+	server := rig.Serve(t)
+	proxy := rig.NewProxy(t, server.Port)
+	commands.Resume(t, server.With("proto=tcp,port="+proxy.Port), proxy, func() {
+		server.Stop(syscall.SIGKILL)
+		server.Start(t)
+	})
+}
+
+func TestChangesAreNamedAsText(t *testing.T) {
+	server, local := rig.Serve(t), t.TempDir()
+	rig.Must(t, os.Mkdir(server.Dir+"/d", 0o755))
+	rig.WriteFile(t, server.Dir+"/d/a\n\x1b[2J\xff", "data")
+	const name = `/a\n\x1b[2J\xff"`
+	shorten := strings.NewReplacer(strings.TrimSuffix(server.Source, "/"), "S:", local, "L")
+	for _, c := range []struct{ args, want, summary string }{
+		{"cp -r S:/d L", `mkdir "L/d";copy "S:/d` + name + ` -> "L/d` + name, "1 files, 4 B"},
+		{"mv S:/d S:/e", `rename "S:/d" -> "S:/e"`, "1 files, 0 B"},
+		{"mv S:/e L", `mkdir "L/e";copy "S:/e` + name + ` -> "L/e` + name + `;remove "S:/e` + name + `;remove "S:/e"`, "1 files, 2 removed, 4 B"},
+		{"rm -r L/e", `remove "L/e` + name + `;remove "L/e"`, "0 files, 2 removed"},
+	} {
+		args := strings.Fields(strings.NewReplacer("S:", strings.TrimSuffix(server.Source, "/"), "L", local).Replace(c.args))
+		for _, flag := range []string{"--dry-run", "-v"} {
+			result := rig.Run(t, slices.Concat(args, []string{flag, "--progress", "-o", server.Options})...)
+			rig.Want(t, c.args+" "+flag, shorten.Replace(result.Succeed(t)), strings.ReplaceAll(c.want, ";", "\n")+"\n")
+			rig.WantText(t, result.Stderr, "rdmafs: in all: "+c.summary)
+		}
+	}
+}
+
+func TestStagingSeesOneDirectoryThroughAMountAndItsServer(t *testing.T) {
+	server := rig.Serve(t)
+	rig.Shell(t, server.Dir, "mkdir -p d/sub; echo 1 | tee d/f >d/sub/g")
+	m, remote := server.Mount(t), strings.TrimSuffix(server.Source, "/")
+	for _, c := range []struct {
+		says string
+		args []string
+	}{
+		{"same file", []string{"mv", m.Path("d/f"), remote + "/d/f"}},
+		{"into itself", []string{"mv", remote + "/d", m.Path("d/sub")}},
+		{"same file", []string{"sync", "--delete", remote + "/d/", m.Path("d")}},
+		{"lies within", []string{"sync", "--delete", m.Path("d/sub") + "/", remote + "/d"}},
+	} {
+		rig.Run(t, append(c.args, "-o", server.Options)...).FailInOneLine(t, 1, c.says)
+		rig.Want(t, "the files", rig.Shell(t, server.Dir, "find d -type f | sort | xargs"), "d/f d/sub/g\n")
+	}
+}
+
+func TestNothingIsRemovedThroughABindMount(t *testing.T) {
+	rig.NeedRoot(t)
+	dir := t.TempDir()
+	rig.Shell(t, dir, "mkdir -p from to/bound kept; touch to/old kept/f")
+	rig.Must(t, syscall.Mount(dir+"/kept", dir+"/to/bound", "", syscall.MS_BIND, ""))
+	defer func() { rig.Must(t, syscall.Unmount(dir+"/to/bound", syscall.MNT_DETACH)) }()
+	rig.Run(t, "sync", "--delete", dir+"/from/", dir+"/to").Succeed(t)
+	rig.Run(t, "rm", "-r", dir+"/to").FailInOneLine(t, 1, "top of an export or a filesystem")
+	rig.Want(t, "what is left", rig.Shell(t, dir, "find to | xargs"), "to to/bound to/bound/f\n")
+}
