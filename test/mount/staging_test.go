@@ -1,11 +1,16 @@
 package mount
 
 import (
+	"errors"
+	"io"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/test/rig"
 	"rdmafs/test/internal/commands"
@@ -68,4 +73,26 @@ func TestNothingIsRemovedThroughABindMount(t *testing.T) {
 	rig.Run(t, "sync", "--delete", dir+"/from/", dir+"/to").Succeed(t)
 	rig.Run(t, "rm", "-r", dir+"/to").FailInOneLine(t, 1, "top of an export or a filesystem")
 	rig.Want(t, "what is left", rig.Shell(t, dir, "find to | xargs"), "to to/bound to/bound/f\n")
+}
+
+func TestAMoveFromAMountKeepsWhatAnotherClientHasWrittenSince(t *testing.T) {
+	server, local := rig.Serve(t), t.TempDir()
+	rig.WriteFile(t, server.Dir+"/f", "old")
+	m := server.With("actimeo=600").Mount(t)
+	// The command names its copy on a full pipe, and so waits between copying and removing.
+	output, input, err := os.Pipe()
+	rig.Must(t, err)
+	defer output.Close()
+	size, err := unix.FcntlInt(input.Fd(), unix.F_GETPIPE_SZ, 0)
+	rig.Must(t, err)
+	_, err = input.Write(make([]byte, size))
+	rig.Must(t, err)
+	move := exec.CommandContext(t.Context(), rig.Binary, "mv", "-v", m.Path("f"), local)
+	move.Stdout = input
+	rig.Must(t, errors.Join(move.Start(), input.Close()))
+	rig.Eventually(t, "the copy is made", func() bool { _, err := os.Stat(local + "/f"); return err == nil })
+	rig.WriteFile(t, server.Dir+"/f", "newer")
+	_, _ = io.Copy(io.Discard, output)
+	rig.Want(t, "whether the move failed", move.Wait() != nil, true)
+	rig.WantFile(t, server.Dir+"/f", "newer")
 }

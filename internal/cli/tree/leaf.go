@@ -161,7 +161,7 @@ func (j job) archiveRecipe(ctx context.Context, n *engine.Node, known *nfs.Xattr
 	}
 	kept, err := j.sourceExtras(ctx, n, known)
 	r.file = nfs.NewFile{Mode: private, Umask: j.Umask}
-	if kept.isEmpty() && len(had.xattrs) == 0 && !t.in.mayPassOnACL() && isOurs(&n.Attr) && n.Attr.Mode&^permissions == 0 {
+	if kept.isEmpty() && len(had.xattrs) == 0 && (!j.dropsACLs(&kept) || !t.in.mayPassOnACL()) && isOurs(&n.Attr) && n.Attr.Mode&^permissions == 0 {
 		r.set = modeAndTimes(&n.Attr)
 		r.finish = func(made nfs.Entry) error { _, err := j.keepOwner(ctx, &n.Attr, made); return err }
 		return r, err

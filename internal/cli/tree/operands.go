@@ -91,6 +91,9 @@ func (o *operands) finishEarlier() {
 
 // begin copies a directory at once, since the next operand may merge with it, and anything else beside the later operands.
 func (o *operands) begin(ctx context.Context, from Location) error {
+	if err := ctx.Err(); err != nil { // A call on local files would not notice.
+		return err
+	}
 	if !o.Recursive && from.IsStream() {
 		return o.stream(ctx, from)
 	}
@@ -107,7 +110,7 @@ func (o *operands) begin(ctx context.Context, from Location) error {
 	if err != nil {
 		return err
 	}
-	if !o.moving && n.Attr.Type == nfs.Regular && (place.Exists() && isSpecial(place.Attr.Type) || place == o.into && o.to.IsStream()) && (o.mirror == nil || j.to == o.to) {
+	if n.Attr.Type == nfs.Regular && o.writesInPlace(j, place) {
 		return o.stream(ctx, from)
 	}
 	if place == o.into {
@@ -130,6 +133,15 @@ func (o *operands) begin(ctx context.Context, from Location) error {
 	}
 	o.start(ctx, j, n, place)
 	return nil
+}
+
+// writesInPlace reports whether a file's data goes into a pipe or a device. For sync, that must be the destination itself.
+func (o *operands) writesInPlace(j job, place *engine.Place) bool {
+	isNamed := j.to == o.to
+	if o.moving || o.mirror != nil && !isNamed {
+		return false
+	}
+	return place.Exists() && isSpecial(place.Attr.Type) || isNamed && o.to.IsStream()
 }
 
 // admit refuses a source that cannot go to its place.

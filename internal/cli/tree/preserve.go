@@ -43,14 +43,14 @@ func (j job) keepOwner(ctx context.Context, want *nfs.Attr, made nfs.Entry) (own
 	if _, err := j.to.Ops.SetAttr(ctx, nil, made.Handle, nfs.SetAttr{UID: &want.UID, GID: &want.GID}); !mayNot(err) {
 		return ownership{true, true}, err
 	}
-	if j.mirror != nil {
-		j.mirror.refusedOwners.Store(owners{want.UID, want.GID}, nil)
-	}
 	if !kept.user && !kept.group {
-		if _, err := j.to.Ops.SetAttr(ctx, nil, made.Handle, nfs.SetAttr{GID: &want.GID}); !mayNot(err) {
-			return ownership{group: true}, err
+		if _, err := j.to.Ops.SetAttr(ctx, nil, made.Handle, nfs.SetAttr{GID: &want.GID}); err == nil {
+			kept.group = true
+		} else if !mayNot(err) {
+			return kept, err
 		}
 	}
+	j.mirror.noteOwnership(want, kept)
 	return kept, nil
 }
 
@@ -61,6 +61,9 @@ func (j job) sourceExtras(ctx context.Context, n *engine.Node, known *nfs.Xattrs
 		return j.Archive && (!j.to.Remote || limits.MayHaveXattr(name)) && name != "security.selinux" // The destination's policy labels it.
 	})
 }
+
+// dropsACLs reports whether a copy loses the ACLs that the destination gives it. Like rsync, sync leaves those, unless the source has its own.
+func (c *Copier) dropsACLs(source *extras) bool { return c.mirror == nil || len(source.lists) > 0 }
 
 // preserve gives made the source's attributes. hasACL says that it may have one already.
 //
@@ -77,7 +80,7 @@ func (j job) preserve(ctx context.Context, n *engine.Node, made nfs.Entry, kept 
 		}
 	}
 	var aclErr error
-	if hasACL {
+	if hasACL && j.dropsACLs(&kept) {
 		if aclErr = j.to.dropACLs(ctx, made, kept.plain); aclErr != nil {
 			kept.withheld |= groupAndOthers
 		}

@@ -83,8 +83,9 @@ var errKept = errors.New("something in it is kept")
 
 // remove reports whether the name has gone. What keeps it is complained of once, at the deepest place.
 func (r Remover) remove(ctx context.Context, pool *engine.Pool, site *Site, n *engine.Node, name nfs.Name) (gone bool) {
-	var err error
+	err := ctx.Err() // A call on local files would not notice.
 	switch {
+	case err != nil:
 	case n.Attr.Type != nfs.Directory:
 		err = r.removeLeaf(ctx, site, n, name)
 	case n.Parent != nil && site.isOtherFilesystem(&n.Parent.Attr, n.Entry):
@@ -108,13 +109,23 @@ func (r Remover) remove(ctx context.Context, pool *engine.Pool, site *Site, n *e
 
 func (r Remover) removeLeaf(ctx context.Context, site *Site, n *engine.Node, name nfs.Name) (err error) {
 	if r.Only != nil {
-		// Its listing may be seconds old by now.
-		if n.Entry, _, err = site.Ops.Lookup(ctx, nil, name); err == nil && !r.Only.has(n) {
-			err = errNotCopied
-		}
+		err = r.checkReceipt(ctx, site, n, name)
 	}
 	if err == nil && !r.Journal.isDryRun() {
 		_, err = site.Ops.Remove(ctx, nil, name, false)
+	}
+	return err
+}
+
+// checkReceipt looks at a file again, since its listing may be seconds old by now.
+func (r Remover) checkReceipt(ctx context.Context, site *Site, n *engine.Node, name nfs.Name) (err error) {
+	if !site.Remote && n.Attr.Type == nfs.Regular { // On a mount, only an open is sure to show what another client has written.
+		if opened, err := site.Ops.Open(ctx, nil, n.Handle, nfs.OpenRead); err == nil {
+			_ = opened.File.Close(ctx)
+		}
+	}
+	if n.Entry, _, err = site.Ops.Lookup(ctx, nil, name); err == nil && !r.Only.has(n) {
+		return errNotCopied
 	}
 	return err
 }

@@ -58,6 +58,8 @@ type resumable struct {
 	// renewed is when the last rename began, and committed what the copy has last reported.
 	renewed   time.Time
 	committed int64
+	// lost is the failure of a local sync. Linux reports that once, and the next sync succeeds without the data.
+	lost error
 }
 
 // fillResumable runs a copy into a new part, or into an earlier one that then takes the place of created.
@@ -165,11 +167,11 @@ func (r *resumable) checkpoint(ctx context.Context, committed int64) error {
 
 // record writes what is committed into the part's name.
 func (r *resumable) record(ctx context.Context, owner int) error {
-	if !r.site.Remote { // A local write counts as committed at once.
-		if _, _, err := r.created.File.Commit(ctx); err != nil {
-			r.committed = 0
-			return err
-		}
+	if !r.site.Remote && r.lost == nil { // A local write counts as committed at once.
+		_, _, r.lost = r.created.File.Commit(ctx)
+	}
+	if r.lost != nil {
+		return r.lost
 	}
 	next := r.parsed
 	next.pid, next.committed = owner, r.committed

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/intercept"
@@ -143,18 +145,29 @@ func TestAPartIsNotLeftOnAFullDisk(t *testing.T) {
 	s.wantNames("to", "")
 }
 
-func TestACopyStopsWhenItsPartIsTakenOver(t *testing.T) {
-	s := newLargeStage(t)
-	var renames atomic.Int32
-	s.onTo = func(ctx context.Context, c *intercept.Call) error {
-		if c.Op == intercept.Rename && renames.Add(1) == 1 {
-			s.shell("mv to/" + c.Name.Name + " to/taken")
+// stalling has the read of a large file's second piece take as long as another host waits, and then calls woken.
+func stalling(woken func()) intercept.Interceptor {
+	return func(ctx context.Context, c *intercept.Call) error {
+		if c.Op == intercept.Read && c.Offset == nfs.MaxTransfer {
+			time.Sleep(takeOverAfter)
+			woken()
 		}
 		return c.Send(ctx)
 	}
-	said, _ := s.copyLarge(t.Context())
-	s.wantComplaint(said, "taken over")
-	s.wantNames("to", "taken")
+}
+
+func TestAStalledCopyWritesNothingThatItReadsAfterATakeover(t *testing.T) {
+	s := newLargeStage(t)
+	synctest.Test(t, func(t *testing.T) {
+		s.onFrom = stalling(func() {
+			path, _ := s.onlyPart()
+			rig.Must(t, os.Rename(path, s.dir+"/to/taken"))
+		})
+		said, moved := s.copyLarge(t.Context())
+		s.wantComplaint(said, "taken over")
+		rig.Want(t, "the bytes that are moved", moved, 0)
+	})
+	rig.Want(t, "what there is", s.shell("stat -c '%n %s' to/*"), fmt.Sprintln("to/taken", nfs.MaxTransfer))
 }
 
 func TestOfTwoCopiesThatResumeOneGetsThePart(t *testing.T) {
@@ -167,4 +180,21 @@ func TestOfTwoCopiesThatResumeOneGetsThePart(t *testing.T) {
 	rig.Want(t, "the bytes that are moved", moved, largeSize)
 	s.shell("cmp from to/f")
 	s.wantNames("to", "f taken")
+}
+
+func TestNothingIsRecordedAfterALocalSyncHasFailed(t *testing.T) {
+	s := newLargeStage(t)
+	var commits atomic.Int32
+	s.onTo = func(ctx context.Context, c *intercept.Call) error {
+		if c.Op == intercept.Commit && commits.Add(1) == 1 {
+			return syscall.EIO
+		}
+		return c.Send(ctx)
+	}
+	s.onFrom = stalling(func() {})
+	synctest.Test(t, func(t *testing.T) {
+		said, _ := s.copyLarge(t.Context())
+		s.wantComplaint(said, "input/output")
+	})
+	s.wantNames("to", "")
 }

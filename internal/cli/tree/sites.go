@@ -1,4 +1,4 @@
-// Package tree is what cp, ls, cat, du and rm do, on local paths and on host:/path alike.
+// Package tree is what cp, sync, mv, ls, cat, du and rm do, on local paths and on host:/path alike.
 package tree
 
 import (

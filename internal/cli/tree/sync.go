@@ -34,12 +34,10 @@ type mirror struct {
 	// user and groups are this process's.
 	user   int
 	groups []int
-	// refusedOwners has each owners that a file could not be given, so that it is not tried for every file on every run.
-	refusedOwners sync.Map
+	// refusedUsers and refusedGroups have the ids that a file could not be given, so that it is not tried for every file on every run.
+	refusedUsers, refusedGroups sync.Map
 	deletion
 }
-
-type owners struct{ uid, gid uint32 }
 
 func (m *mirror) deletes() bool { return m != nil && m.Delete }
 
@@ -138,8 +136,10 @@ func isSameTime(a, b nfs.Time) bool {
 func (m *mirror) isCurrent(source *nfs.Attr, copied summary) bool {
 	mode := source.Mode
 	if copied.uid != source.UID || copied.gid != source.GID {
-		mayChange := m.user == 0 || copied.gid != source.GID && slices.Contains(m.groups, int(source.GID))
-		if _, refused := m.refusedOwners.Load(owners{source.UID, source.GID}); mayChange && !refused {
+		_, userRefused := m.refusedUsers.Load(source.UID)
+		_, groupRefused := m.refusedGroups.Load(source.GID)
+		mayGiveUser, mayGiveGroup := m.user == 0 && !userRefused, (m.user == 0 || slices.Contains(m.groups, int(source.GID))) && !groupRefused
+		if copied.uid != source.UID && mayGiveUser || copied.gid != source.GID && mayGiveGroup {
 			return false
 		}
 		if source.Type != nfs.Directory { // As in preserve.
@@ -147,6 +147,16 @@ func (m *mirror) isCurrent(source *nfs.Attr, copied summary) bool {
 		}
 	}
 	return copied.kind == source.Type && copied.size == sizeOrDevice(source) && isSameTime(copied.mtime, source.Mtime) && (copied.mode == mode || source.Type == nfs.Symlink)
+}
+
+// noteOwnership takes what a copy has got of its source's owners.
+func (m *mirror) noteOwnership(source *nfs.Attr, got ownership) {
+	if m != nil && !got.user {
+		m.refusedUsers.Store(source.UID, nil)
+	}
+	if m != nil && !got.group {
+		m.refusedGroups.Store(source.GID, nil)
+	}
 }
 
 // needsNoLook reports whether the listings alone show that a name is up to date.

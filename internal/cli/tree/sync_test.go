@@ -142,3 +142,26 @@ func TestTimesThatAreTheSame(t *testing.T) {
 		rig.Want(t, fmt.Sprint(nanoseconds), isSameTime(nfs.Time{Nanoseconds: 123456789}, nfs.Time{Nanoseconds: nanoseconds}), want)
 	}
 }
+
+func TestAnInterruptEndsTheDeletion(t *testing.T) {
+	s := newStage(t, "mkdir from to; touch to/old")
+	ctx, interrupt := context.WithCancel(t.Context())
+	s.onFrom = func(ctx context.Context, c *intercept.Call) error {
+		if c.Name.Name == "old" {
+			interrupt()
+		}
+		return c.Send(ctx)
+	}
+	c := &Copier{}
+	s.run(c, func() error { return c.Sync(ctx, s.at(s.from, "from/"), s.at(s.to, "to"), SyncOptions{Delete: true}) })
+	s.wantNames("to", "old")
+}
+
+func TestARefusedOwnerIsNotTriedAgainButTheGroupIs(t *testing.T) {
+	m, source := &mirror{}, &nfs.Attr{Type: nfs.Regular, UID: 1, GID: 2}
+	copied := func(uid, gid uint32) summary { return summary{kind: nfs.Regular, uid: uid, gid: gid} }
+	rig.Want(t, "at first", m.isCurrent(source, copied(0, 2)), false)
+	m.noteOwnership(source, ownership{group: true})
+	rig.Want(t, "after a refusal", m.isCurrent(source, copied(0, 2)), true)
+	rig.Want(t, "with another group", m.isCurrent(source, copied(0, 0)), false)
+}

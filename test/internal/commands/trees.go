@@ -1,4 +1,4 @@
-// Package commands holds the tests of cp, ls, cat, du and rm that run against every server.
+// Package commands holds the tests of the commands on paths that run against every server.
 package commands
 
 import (
