@@ -3,6 +3,7 @@ package tree
 import (
 	"context"
 	"errors"
+	"hash/maphash"
 	"math"
 	"strings"
 	"sync"
@@ -17,8 +18,9 @@ var errNoFirstCopy = errors.New("the copy of the file's first name has been remo
 
 // hardLinks remembers the copies of files whose other names have yet to come.
 type hardLinks struct {
-	mu    sync.Mutex
-	files map[fileKey]*linked
+	mu sync.Mutex
+	// files has a map by inode number for each filesystem, whose key has none.
+	files map[fileKey]map[uint64]*linked
 }
 
 type fileKey struct {
@@ -40,9 +42,12 @@ type firstCopy struct {
 	in     *directory
 	name   string
 	fileID uint64
-	// size and mtime are those of the version that was copied.
-	size  uint64
-	mtime nfs.Time
+	// stamp tells the version that was copied.
+	stamp uint64
+}
+
+func stampOf(a *nfs.Attr) uint64 {
+	return maphash.Comparable(receiptSeed, receipt{size: a.Size, mtime: a.Mtime})
 }
 
 // meet counts one of a file's names, and forgets the file with the last.
@@ -53,16 +58,20 @@ func (h *hardLinks) meet(site *Site, attr *nfs.Attr) (l *linked, first bool) {
 func (h *hardLinks) meetOneOf(site *Site, attr *nfs.Attr, names uint32) (l *linked, first bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	key := fileKey{site, attr.FSID, attr.FileID}
-	if l = h.files[key]; l == nil {
+	filesystem := fileKey{site: site, fsid: attr.FSID}
+	if h.files == nil {
+		h.files = map[fileKey]map[uint64]*linked{}
+	}
+	if h.files[filesystem] == nil {
+		h.files[filesystem] = map[uint64]*linked{}
+	}
+	files := h.files[filesystem]
+	if l = files[attr.FileID]; l == nil {
 		l, first = (&linked{namesLeft: names}), true
-		if h.files == nil {
-			h.files = map[fileKey]*linked{}
-		}
-		h.files[key] = l
+		files[attr.FileID] = l
 	}
 	if l.namesLeft--; l.namesLeft == 0 {
-		delete(h.files, key)
+		delete(files, attr.FileID)
 	}
 	return l, first
 }
@@ -105,8 +114,9 @@ func (j job) copyLinked(ctx context.Context, n *engine.Node, t target) error {
 	case made:
 		j.did(Linked, n)
 	}
-	n.Attr.Size, n.Attr.Mtime = copied.size, copied.mtime
-	j.Receipts.add(n)
+	if stampOf(&n.Attr) == copied.stamp {
+		j.Receipts.add(n)
+	}
 	return nil
 }
 
@@ -148,7 +158,7 @@ func (j job) copyFirstName(ctx context.Context, l *linked, n *engine.Node, t tar
 	listed := n.Attr
 	copied, err := j.copyLeaf(ctx, n, t)
 	if copied.exists && n.Attr.IsSameFile(&listed) {
-		l.firstCopy = firstCopy{t.in, strings.Clone(t.Name.Name), copied.fileID, n.Attr.Size, n.Attr.Mtime}
+		l.firstCopy = firstCopy{t.in, strings.Clone(t.Name.Name), copied.fileID, stampOf(&n.Attr)}
 	}
 	return firstCopy{}, err
 }
