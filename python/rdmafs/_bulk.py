@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
 from typing import Optional, Union
 
 from ._export import LARGEST_OFFSET, Export, error_of
 from ._helper import MAX_OPERATIONS, MEMORY, Message, connection
-from ._pages import Gathered
 from ._stream import READ_PIECE, WRITE_PIECE, ReadAhead, WriteBehind
 
 Range = tuple[str, Optional[int], Optional[int]]
@@ -60,13 +60,13 @@ def _read_batch(export: Export, batch: list[tuple[int, Message]], ranges: Sequen
 
 def _read_rest(export: Export, path: str, rest: Message, head: Outcome) -> Outcome:
     assert isinstance(head, bytes)
-    whole = Gathered(len(head) + rest["End"] - rest["Start"])
-    whole.add(head)
+    whole = io.BytesIO()
+    whole.write(head)
     try:
-        ReadAhead(export, path, rest["Handle"]).read(rest["Start"], rest["End"], rest["Size"], whole.add)
+        ReadAhead(export, path, rest["Handle"]).read(rest["Start"], rest["End"], rest["Size"], whole.write)
     except OSError as error:
         return error
-    return whole.finish()
+    return whole.getvalue()
 
 
 def write_files(export: Export, files: Sequence[tuple[str, memoryview]], flags: str, parents: bool) -> list[OSError | None]:

@@ -15,7 +15,6 @@ from fsspec.spec import AbstractBufferedFile
 from ._arrow import guard_exit
 from ._export import LARGEST_OFFSET, Export
 from ._helper import MEMORY, Message
-from ._pages import Gathered, prefer_huge_pages
 from ._staged import Staged
 from ._stream import ReadAhead, WriteBehind, bytes_of
 
@@ -85,7 +84,6 @@ class Raw(io.RawIOBase):
         rest = bytes_of(buffer)
         if self.flags == "a+":  # Its buffer is large only for the sake of its writes.
             rest = rest[:_BUFFER]
-        prefer_huge_pages(rest[: max(self.size - self.offset, 0)])
 
         def take(piece: memoryview) -> None:
             nonlocal rest
@@ -95,9 +93,9 @@ class Raw(io.RawIOBase):
         return self._read(len(rest), take)
 
     def read_bytes(self, length: int) -> bytes:
-        whole = Gathered(min(length, self.size - self.offset))
-        self._read(length, whole.add)
-        return whole.finish()
+        whole = io.BytesIO()  # Unlike a list of pieces, it becomes bytes without another copy.
+        self._read(length, whole.write)
+        return whole.getvalue()
 
     def readall(self) -> bytes:
         return self.read_bytes(LARGEST_OFFSET)

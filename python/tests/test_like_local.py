@@ -152,7 +152,10 @@ class Twins(stateful.RuleBasedStateMachine):
     @stateful.rule(data=strategies.data(), flag=FLAGS, method=strategies.sampled_from(["mkdir", "makedirs", "rm"]))
     def change_with_flag(self, data: strategies.DataObject, flag: bool, method: str) -> None:
         path = self.path(data)
-        self.both(lambda fs, at: getattr(fs, method)(at(path), flag))
+        # Theirs fails at the end if it has removed a link on its own way.
+        ways = [Path(os.path.realpath(parent)) for parent in (self.top / path).parents]
+        if method != "rm" or not any(way.is_relative_to(os.path.realpath(self.top / path)) for way in ways):
+            self.both(lambda fs, at: getattr(fs, method)(at(path), flag))
 
     @stateful.rule(data=strategies.data(), method=strategies.sampled_from(["rmdir", "rm_file"]))
     def remove(self, data: strategies.DataObject, method: str) -> None:
