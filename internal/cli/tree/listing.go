@@ -45,7 +45,7 @@ type listed struct {
 // listing is what a directory of the destination held before sync changed it.
 type listing struct {
 	// names is sorted. directories has the whole entries of those, whose handles are always needed.
-	names       []listed
+	names       []*listed
 	directories map[string]nfs.Entry
 
 	mu sync.Mutex
@@ -58,42 +58,40 @@ type listing struct {
 // list reads a directory of the destination, and on the way removes the parts of dead copies if it may.
 func (s *Site) list(ctx context.Context, dir *directory, tidies bool) (*listing, error) {
 	l := &listing{directories: map[string]nfs.Entry{}, blocked: map[string]*engine.Node{}}
-	var pages [][]listed // One slice that grows would leave several times its size to the collector.
-	for lister, count := (&engine.Lister{Ops: s.Ops, Dir: dir.Handle}), 0; !lister.Ended; {
+	for lister := (&engine.Lister{Ops: s.Ops, Dir: dir.Handle}); !lister.Ended; {
 		items, err := lister.Next(ctx)
 		if err != nil {
 			return nil, err
 		}
-		if count += len(items); count > maxListed {
+		if len(l.names) > maxListed {
 			return nil, errLongListing
 		}
-		page := make([]listed, len(items))
+		page := make([]listed, len(items)) // Only the pointers are copied as the listing grows.
 		for i := range items {
 			item := &items[i]
 			page[i] = listed{strings.Clone(item.Name), summarize(&item.Attr)}
+			l.names = append(l.names, &page[i])
 			if item.Attr.Type == nfs.Directory {
 				l.directories[item.Name] = item.Entry
 			} else if tidies {
 				s.tidy(ctx, dir, item)
 			}
 		}
-		pages = append(pages, page)
 	}
 	dir.parts.allFound = true
-	l.names = slices.Concat(pages...)
-	slices.SortFunc(l.names, func(a, b listed) int { return strings.Compare(a.name, b.name) })
-	l.names = slices.CompactFunc(l.names, func(a, b listed) bool { return a.name == b.name }) // A directory that is changing may show a name twice.
+	slices.SortFunc(l.names, func(a, b *listed) int { return strings.Compare(a.name, b.name) })
+	l.names = slices.CompactFunc(l.names, func(a, b *listed) bool { return a.name == b.name }) // A directory that is changing may show a name twice.
 	l.claimed = make([]bool, len(l.names))
 	return l, nil
 }
 
 // claim notes that the source has a target's name, and tells the target what is there.
 func (l *listing) claim(t *target) {
-	i, found := slices.BinarySearchFunc(l.names, t.Name.Name, func(entry listed, name string) int { return strings.Compare(entry.name, name) })
+	i, found := slices.BinarySearchFunc(l.names, t.Name.Name, func(entry *listed, name string) int { return strings.Compare(entry.name, name) })
 	if t.known = !found; !found {
 		return
 	}
-	t.listed = &l.names[i]
+	t.listed = l.names[i]
 	t.old, t.known = l.directories[t.Name.Name]
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -143,6 +143,7 @@ func syncsLikeRsync(c scene) {
 	}
 	c.plant(from, pick(c.Rand, to, to, to, nil))
 	theirs := c.reference(run, "rsync", "-aH")
+	c.reference(run, "rsync", "-aH") // The first run may make a hard link after it has given the directory its time.
 	if theirs.Status == 0 && c.IntN(2) == 0 {
 		c.interrupt(run)
 	}
