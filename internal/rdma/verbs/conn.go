@@ -27,6 +27,7 @@ type conn struct {
 	channel  *ibv.Channel
 	id       *ibv.ID
 	device   *device
+	share    *memlock.Share // It is the server's if we have dialled, and otherwise the device's.
 	pools    *receivePools
 	seat     *seat
 	ring     *arena

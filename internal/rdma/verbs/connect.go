@@ -87,6 +87,7 @@ func (c *conn) connect(ctx context.Context, server netip.AddrPort) error {
 	if err != nil {
 		return err
 	}
+	c.share = c.device.share.Peer(server)
 	if err := c.id.Connect(terms); err != nil {
 		return explainConnect(server, err)
 	}

@@ -23,6 +23,8 @@ type pin struct {
 	exact bool
 	// config is told of registrations and copies.
 	config *rdma.Config
+	// share is the connection's part of the budget.
+	share *memlock.Share
 
 	// memory is what the device sees, retained: the caller's, or other memory that it is copied through if staged.
 	memory buf.Span
@@ -36,7 +38,9 @@ type pin struct {
 	standIn      *standIn
 }
 
-func (c *conn) newPin(memory buf.Span) pin { return pin{caller: memory, config: &c.config} }
+func (c *conn) newPin(memory buf.Span) pin {
+	return pin{caller: memory, config: &c.config, share: c.share}
+}
 
 func (d *device) localAccess() ibv.Access {
 	if d.windows {
@@ -118,8 +122,9 @@ func (d *device) pin(ctx context.Context, wait memlock.Wait, pins ...*pin) error
 }
 
 func (d *device) reachWithinBudget(ctx context.Context, wait memlock.Wait, pins []*pin, charge int) error {
+	share := pins[0].share // The pins of one call are one connection's.
 	for alone := 0; ; {
-		if err := d.share.Acquire(ctx, charge, wait); err != nil {
+		if err := share.Acquire(ctx, charge, wait); err != nil {
 			return err
 		}
 		err := d.reachAll(pins)
@@ -127,8 +132,8 @@ func (d *device) reachWithinBudget(ctx context.Context, wait memlock.Wait, pins 
 		case err == nil:
 			return nil
 		case !refusedToPin(err):
-			d.share.Release(charge)
-		case d.share.Refused(charge):
+			share.Release(charge)
+		case share.Refused(charge):
 			continue
 		case alone+1 < loneAttempts: // Others may have finished just after the refusal.
 			alone++
@@ -206,7 +211,7 @@ func (d *device) unpin(p *pin) error {
 	if p.charge == 0 || p.wantsStandIn {
 		return nil
 	}
-	defer d.share.Release(p.charge)
+	defer p.share.Release(p.charge)
 	return p.mr.Deregister()
 }
 
@@ -217,7 +222,7 @@ func (d *device) release(p *pin) {
 	}
 	if p.standIn != nil {
 		d.env.standIns.giveBack(p.standIn)
-		d.share.Release(p.charge)
+		p.share.Release(p.charge)
 	}
 	p.memory.Release()
 }

@@ -23,7 +23,7 @@ func (c *conn) prepare(ctx context.Context, pools *receivePools) (terms ibv.Term
 	if c.device, err = c.env.openDevice(c.id.Context); err != nil {
 		return terms, err
 	}
-	c.pools = pools
+	c.share, c.pools = c.device.share, pools
 	c.env.standIns.dropIdle() // They may fill the limit, and what the queues pin is only an estimate.
 	// A card may pin more than the budget's estimate, and a shallower connection needs less.
 	for config := c.config; ; config.Depth = max(config.Depth/2, minDepth) {

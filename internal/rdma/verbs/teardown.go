@@ -18,6 +18,9 @@ func (c *conn) free() {
 	c.callers.Wait()
 	c.freeQueues()
 	if c.device != nil {
+		if c.share != c.device.share {
+			c.share.Close()
+		}
 		c.device.close()
 	}
 	if c.id != nil {

@@ -22,6 +22,8 @@ const (
 	Connections = 16
 	// ample is the limit from which a large part may be kept registered.
 	ample = 64 << 20
+	// usualTransfer is the default rsize and wsize.
+	usualTransfer = 1 << 20
 	// raggedPages allows for the partial pages at the ends of a transfer's regions.
 	raggedPages = 8
 )
@@ -193,13 +195,13 @@ func (b *Budget) take(ctx context.Context, want claim, wait Wait) error {
 }
 
 func (b *Budget) admit(c claim) bool {
-	if b.used+c.bytes > b.limit || c.share != nil && (c.exceedsShare() || b.transfers > 0 && b.transfers+c.bytes > b.ceiling) {
+	if b.used+c.bytes > b.limit || c.share != nil && (c.exceeded() != nil || b.transfers > 0 && b.transfers+c.bytes > b.ceiling) {
 		return false
 	}
 	b.used += c.bytes
 	if c.share != nil {
 		b.transfers += c.bytes
-		c.share.held += c.bytes
+		c.share.add(c.bytes)
 	}
 	return true
 }
@@ -209,7 +211,7 @@ func (b *Budget) give(c claim) {
 	b.used -= c.bytes
 	if c.share != nil {
 		b.transfers -= c.bytes
-		c.share.held -= c.bytes
+		c.share.add(-c.bytes)
 	}
 	b.serve()
 }
@@ -219,10 +221,10 @@ func (b *Budget) serve() {
 	var full []*Share
 	for i := 0; i < len(b.queue); {
 		switch c := b.queue[i]; {
-		case slices.Contains(full, c.share):
+		case c.share != nil && (slices.Contains(full, c.share) || slices.Contains(full, c.share.device)):
 			i++
-		case c.exceedsShare():
-			full = append(full, c.share)
+		case c.exceeded() != nil:
+			full = append(full, c.exceeded())
 		case b.admit(*c):
 			close(c.granted)
 			b.queue = slices.Delete(b.queue, i, i+1)

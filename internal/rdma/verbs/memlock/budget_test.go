@@ -3,6 +3,7 @@ package memlock
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"testing"
 	"testing/synctest"
 
@@ -109,6 +110,29 @@ func TestDevicesGetEqualPartsAndDoNotHoldEachOtherUp(t *testing.T) {
 		wantFinished(t, large, true)
 		second.Release(3 * mebibyte)
 		wantFinished(t, small, true)
+	})
+}
+
+func TestASilentPeerLeavesRoomForTheOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		device, address := holding(t, 0), netip.AddrPortFrom(netip.IPv6Loopback(), 1)
+		silent, again := device.Peer(address), device.Peer(address)
+		other := device.Peer(netip.AddrPortFrom(netip.IPv6Loopback(), 2))
+		again.Close()
+		for range 6 {
+			wantFinished(t, start(t.Context(), silent, mebibyte, Wait{}), true)
+		}
+		more := start(t.Context(), device.Peer(address), mebibyte, Wait{})
+		for range 3 {
+			wantFinished(t, start(t.Context(), other, mebibyte, Wait{}), true)
+			other.Release(mebibyte)
+		}
+		wantFinished(t, more, false)
+		other.Close()
+		wantFinished(t, more, true)
+		if device.held != 7*mebibyte {
+			t.Errorf("the device holds %d bytes", device.held)
+		}
 	})
 }
 
