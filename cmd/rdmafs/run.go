@@ -19,7 +19,8 @@ func runCommand(log *logrus.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "run {SOURCE DIR | NAME:}... [flags] -- COMMAND [ARG...]", Args: runOperands,
 		Short: "Run a command with exports mounted, and return when its data is on the server.",
-		Long: "NAME: is mounted on its own DIR, which is made if need be. -o is applied to each mount, after its own options.\n" +
+		Long: "NAME: is mounted on its own DIR, which is made if need be. For another directory, write `NAME:. DIR`.\n" +
+			"-o is applied to each mount, after its own options.\n" +
 			"Only the command and what it starts see the mount, so write `srun rdmafs run ...`.\n" +
 			"The exit status is the command's, or 32 if the mount failed or data was lost.\n" +
 			"An empty DIR is left read-only, so that a task that does not see the mount cannot write there.\n" +
