@@ -18,7 +18,7 @@ func TestInteropStagingAgreesWithRsyncAndCoreutils(t *testing.T) {
 	})
 	t.Run("knfsd", func(t *testing.T) {
 		export := rig.Knfsd(inMemory(t, "256m"), "4.2", "rdma")
-		commands.CompareStaging(t, export, export.With("noac,lookupcache=none").Mount(t).Dir, 3)
+		commands.CompareStaging(t, export, export.With("noac,lookupcache=none").Mount(t).Dir, 2)
 	})
 }
 
