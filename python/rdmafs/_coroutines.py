@@ -13,7 +13,7 @@ from ._export import Export, checked, details_of, is_found
 from ._helper import Message
 from ._stream import bytes_of
 
-_MAX_BATCHES = 8
+_MAX_BATCHES = 4
 
 
 class _Gathering:

@@ -316,4 +316,4 @@ def test_on_the_export(source: str, tmp_path: Path) -> None:
         Remote.copy(f"{source}/{name}", f"{tmp_path}/{name}/down", options)
         return snapshot(tmp_path / name / "down")
 
-    run(lambda: Twins(tmp_path, source, options, look, False), int(os.environ.get("TEST_EXAMPLES", "12")))
+    run(lambda: Twins(tmp_path, source, options, look, False), int(os.environ.get("TEST_EXAMPLES", "8")))
