@@ -25,12 +25,13 @@ var Harmless = []Foreign{
 	{"defaults auto noauto user user= nouser users nousers owner noowner group nogroup nofail _netdev _rnetdev helper= uhelper= comment= x-* X-* silent loud", "They are for mount(8) and systemd."},
 	{"intr nointr posix noposix mand nomand iversion noiversion", "The kernel's client ignores them too."},
 	{"atime noatime diratime nodiratime relatime norelatime strictatime nostrictatime lazytime nolazytime dirsync", "The server keeps the times, and makes each change to a directory durable."},
-	{"sharecache nosharecache fsc fsc= nofsc softreval nosoftreval alignwrite noalignwrite", "Each mount has its own cache in memory, and one on disk only with cache_dir. It never serves expired attributes, and sends only the bytes that were written."},
+	{"sharecache nosharecache fsc fsc= nofsc", "Each mount has its own cache, on disk only with cache_dir."},
+	{"softreval nosoftreval alignwrite noalignwrite", "Expired attributes are never served, and only written bytes are sent."},
 	{"mountproto=tcp mountproto=tcp6 mountproto=udp mountproto=udp6 mountvers=3 namlen=", "MOUNT version 3 is used, over TCP, and the server says how long a name may be."},
 	{"clientaddr= migration nomigration trunkdiscovery notrunkdiscovery max_connect= fatal_neterrors=", "Callbacks share the mount's connection, and only the addresses that are given are used."},
 	{"seclabel bsize= mountaddr=unspecified mountproto=auto mountvers=0 user_id= group_id= max_read=", "The kernel prints them to describe a mount, so a copied line has them."},
-	{"spread_reads spread_writes localports_failover noidlexprt nosharetransport noextend forcerdirplus", "They ask VAST's and Dell's clients for what is done here anyway. A file uses every connection, and calls leave one that fails. A mount has its own connections and keeps them, sends only the bytes that were written, and lists with attributes."},
-	{"pconnect= mdconnect= remoteports_offset= sharetransport= nospread_reads nospread_writes idlexprt extend noforcerdirplus relmtime optlockflush", "They are hints that tune VAST's and Dell's clients. Here nconnect counts every connection, and each carries any call."},
+	{"spread_reads spread_writes localports_failover noidlexprt nosharetransport noextend forcerdirplus", "They ask VAST's and Dell's clients for what is done here anyway."},
+	{"pconnect= mdconnect= remoteports_offset= sharetransport= nospread_reads nospread_writes idlexprt extend noforcerdirplus relmtime optlockflush", "They tune VAST's and Dell's clients. Here any connection carries any call."},
 }
 
 // Refused options fail the mount, even with sloppy.
