@@ -63,6 +63,8 @@ class BuildProgram(setuptools.Command):  # type: ignore[misc]
         package.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(TOP / "LICENSE", package / "LICENSE")
         (package / "THIRD-PARTY").write_bytes(subprocess.check_output([TOP / "packaging/notices"]))
+        for file in package.glob("*.*"):
+            file.chmod(0o644)  # setuptools keeps the mode of py.typed, so the clone's umask would change the wheel.
 
 
 def program_settings() -> dict[str, Any]:

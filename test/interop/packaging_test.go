@@ -166,6 +166,7 @@ func testAutofs(t *testing.T, deb string) {
 }
 
 func TestInteropMakeInstall(t *testing.T) {
+	needPackages(t, "systemd")
 	output := onScratchSystem(t, `
 		make() { command make -s -C "$1" BINARY="$PWD/built" "${@:2}"; }
 		empty() { [ -z "$(find "$@" ! -type d | tee /dev/stderr)" ]; }
@@ -175,6 +176,12 @@ func TestInteropMakeInstall(t *testing.T) {
 
 		make "$1" install PREFIX=/usr DESTDIR="$PWD/stage"
 		readlink stage/sbin/mount.rdmafs; grep ^ExecStart= stage/usr/lib/systemd/user/rdmafs@.service; empty $CHANGES/usr
+
+		odd="$PWD/R&D 100%"
+		make "$1" install PREFIX="$odd"
+		XDG_RUNTIME_DIR=/run systemd-analyze --user --man=no verify "$odd/share/systemd/user/rdmafs@.service"
+		/usr/bin/python3 -m compileall -q "$odd/share/rdmafs/python"
+		make "$1" uninstall PREFIX="$odd"; empty "$odd"
 
 		mkdir -m 777 home; cp -r "$1"/{Makefile,packaging,python,go.mod} .
 		as_user() { HOME=$PWD/home `+asTester+`make -s GO=absent BINARY=built 'PREFIX=~/x' $1; }
