@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"maps"
 	"os"
 	"os/signal"
 	"slices"
@@ -59,7 +60,7 @@ func runOnPaths(ctx context.Context, log *logrus.Logger, list string, status int
 	if err != nil {
 		return usagef("%w", err)
 	}
-	log.SetLevel(settings.Daemon.LogLevel)
+	log.SetLevel(logLevelFor(operands, list, settings.Daemon.LogLevel))
 	warnOfIgnored(log, settings)
 	sites, err := tree.NewSites(list, log)
 	if err != nil {
@@ -77,6 +78,27 @@ func runOnPaths(ctx context.Context, log *logrus.Logger, list string, status int
 		return &exitError{status, err}
 	}
 	return nil
+}
+
+// logLevelFor returns the most talkative of the levels that the operands' named exports have, after the list is applied.
+func logLevelFor(operands []string, list string, otherwise logrus.Level) logrus.Level {
+	levels := map[string]logrus.Level{}
+	for _, operand := range operands {
+		name, _, isNamed := named.Split(operand)
+		if _, seen := levels[name]; seen || !isNamed {
+			continue
+		}
+		levels[name] = otherwise
+		if export, err := named.Find(name); err == nil { // What is wrong with it is reported when it is used.
+			if settings, err := options.Parse(options.Join("loglevel=warn", options.Join(export.Options, list))); err == nil {
+				levels[name] = settings.Daemon.LogLevel
+			}
+		}
+	}
+	if len(levels) == 0 {
+		return otherwise
+	}
+	return slices.Max(slices.Collect(maps.Values(levels)))
 }
 
 func (r *pathRun) complain(action, name string, err error) {

@@ -58,6 +58,8 @@ func TestNamedExportsInEachCommand(t *testing.T) {
 		{"two names for one export", nameExports + `sed s/,ro,/,/ .config/rdmafs/a.conf >.config/rdmafs/same.conf; echo "OPTIONS=$options" >>.config/rdmafs/a.conf
 			status rdmafs mv a:f same:f; rdmafs sync --delete --dry-run mnt/ a: | grep remove; status rdmafs sync --delete --glob "${source}[bc]" a: -o $options; cat srv/a/f`,
 			`1 remove "a:./f" 1 one`, []string{"the same file", "too many names"}},
+		{"the file's loglevel", nameExports + `echo "OPTIONS=$options,loglevel=debug" >>.config/rdmafs/a.conf
+			rdmafs ls a: 2>&1 | grep -c ' took .* calls'; rdmafs ls a: -o loglevel=warn 2>&1`, "1 f", nil},
 		{"a local file", nameExports + `echo local | tee a:f >d:f; rdmafs cat d:f ./a:f; status rdmafs rm a:f; cat srv/a/f`, "local local 1 one", []string{"both a local file and"}},
 		{"completion", nameExports + `complete() { rdmafs __complete "$@" 2>/dev/null; }; mkdir srv/a/dir; touch srv/a/{.hidden,$'d\e[2J'}
 			complete cp a; complete ls a:; complete cat a:f; complete run a: b; complete unmount c; complete ls b:absent/`,
