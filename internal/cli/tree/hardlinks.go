@@ -94,6 +94,10 @@ func (j job) copyLinked(ctx context.Context, n *engine.Node, t target) error {
 	if copied.in == nil {
 		return err
 	}
+	if !j.isVersion(ctx, n, copied.stamp) {
+		_, err = j.copyLeaf(ctx, n, t)
+		return err
+	}
 	if t.listed != nil && t.listed.fileID == copied.fileID && t.in.Attr.FSID == copied.in.Attr.FSID {
 		return nil
 	}
@@ -114,10 +118,19 @@ func (j job) copyLinked(ctx context.Context, n *engine.Node, t target) error {
 	case made:
 		j.did(Linked, n)
 	}
-	if stampOf(&n.Attr) == copied.stamp {
-		j.Receipts.add(n)
-	}
+	j.Receipts.add(n)
 	return nil
+}
+
+// isVersion reports whether a name stands for what was copied, and asks again if its listing says no. An inode number
+// alone proves nothing: it is used again after a removal, and each subvolume of an exported btrfs has the same ones.
+func (j job) isVersion(ctx context.Context, n *engine.Node, stamp uint64) bool {
+	if stampOf(&n.Attr) != stamp {
+		if attr, err := j.from.Ops.GetAttr(ctx, nil, n.Handle); err == nil {
+			n.Attr = attr
+		}
+	}
+	return stampOf(&n.Attr) == stamp
 }
 
 // link gives the first copy the target's name, unless it has that already.
