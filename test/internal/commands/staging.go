@@ -20,7 +20,9 @@ var everyKind = []string{"file", "file", "file", "dir", "dir", "symlink", "link"
 
 // CompareStaging runs sync beside rsync, and cp and mv beside coreutils, on random trees. top is the export as this machine sees it.
 func CompareStaging(t *testing.T, export rig.Export, top string, seeds uint64) {
-	for name, test := range map[string]func(scene){"sync": syncsLikeRsync, "cp": copiesWithFlagsLikeCoreutils, "mv": movesLikeCoreutils} {
+	for name, test := range map[string]func(scene){
+		"sync": syncsLikeRsync, "cp": copiesWithFlagsLikeCoreutils, "interrupted cp": leavesOnlyWholeCopies, "mv": movesLikeCoreutils,
+	} {
 		for seed := range seeds {
 			t.Run(fmt.Sprint(name, " ", seed), func(t *testing.T) {
 				test(newScene(site{T: t, export: export, remote: strings.TrimSuffix(export.Source, "/"), local: t.TempDir()}, top, seed))
@@ -94,13 +96,17 @@ func (c scene) interrupt(run command) {
 	ctx, cancel := context.WithCancel(c.Context())
 	defer cancel()
 	process, signal := exec.CommandContext(ctx, rig.Binary, c.arguments(run, "-v", "-o", c.export.Options)...), pick(c.Rand, syscall.SIGKILL, syscall.SIGTERM)
-	if c.to.operand != c.to.seen { // A server would go on with a killed command's calls while the trees are compared.
+	// A server would go on with a killed command's calls while the trees are compared.
+	// And a killed --delete cannot give a read-only directory that it spares its mode again.
+	if c.to.operand != c.to.seen || slices.Contains(run.flags, "--delete") && slices.ContainsFunc(run.flags, isPattern) {
 		signal = syscall.SIGTERM
 	}
 	process.Cancel = func() error { return process.Process.Signal(signal) }
 	process.Stdout = &countdown{1 + c.IntN(8), cancel}
 	_ = process.Run() // Any outcome will do.
 }
+
+func isPattern(flag string) bool { return strings.HasPrefix(flag, "--exclude") }
 
 // countdown calls end after a number of lines.
 type countdown struct {
@@ -153,7 +159,8 @@ func syncsLikeRsync(c scene) {
 	}
 }
 
-func copiesWithFlagsLikeCoreutils(c scene) {
+// plantForCopy returns a cp with random flags, and says whether its destination exists.
+func (c scene) plantForCopy() (_ command, toExists bool) {
 	run := command{slices.Concat([]string{"cp", pick(c.Rand, "-r", "-a")}, c.someFlags("-p", "-L", "-T", pick(c.Rand, "-n", "-u"))), pick(c.Rand, "", "/", "/."), ""}
 	from := randomPlan(c.Rand, everyKind)
 	if slices.Contains(run.flags, "-L") {
@@ -176,8 +183,45 @@ func copiesWithFlagsLikeCoreutils(c scene) {
 	if run.from != "/." && !slices.Contains(run.flags, "-T") {
 		to = to.below("from")
 	}
-	c.plant(from, pick(c.Rand, to, to, nil))
+	to = pick(c.Rand, to, to, nil)
+	c.plant(from, to)
+	return run, to != nil
+}
+
+func copiesWithFlagsLikeCoreutils(c scene) {
+	run, _ := c.plantForCopy()
 	c.compare(run, c.reference(run, "cp"))
+}
+
+func leavesOnlyWholeCopies(c scene) {
+	run, toExists := c.plantForCopy()
+	source, old := c.describe(c.from.seen+"/from"), c.describe(c.to.seen+"/to")
+	theirs := c.reference(run, "cp")
+	c.interrupt(run)
+	c.wantSame("the source", source, c.describe(c.from.seen+"/from"))
+	allowed := fileContents(append(old, c.describe(c.theirs+"/to")...))
+	for _, file := range fileContents(c.describe(c.to.seen + "/to")) {
+		if !slices.Contains(allowed, file) && !strings.Contains(file, ".rdmafs-part-") {
+			c.Errorf("%q left a file that is neither the old one nor a whole copy: %s", c.arguments(run), file)
+		}
+	}
+	// As with coreutils, any other command finds what the interrupted one has made, and so does something else.
+	has := func(flag string) bool { return slices.Contains(run.flags, flag) }
+	if has("-a") && !has("-n") && !has("-u") && (toExists || has("-T") || run.from == "/.") {
+		c.compare(run, theirs)
+	}
+}
+
+// fileLine matches a line of describe that is about a file. It picks out the name, the size and the checksum.
+var fileLine = regexp.MustCompile(`^(".*?") .* (\d+ [0-9a-f]+), with holes`)
+
+func fileContents(lines []string) (files []string) {
+	for _, line := range lines {
+		if fields := fileLine.FindStringSubmatch(line); fields != nil {
+			files = append(files, fields[1]+" "+fields[2])
+		}
+	}
+	return files
 }
 
 func movesLikeCoreutils(c scene) {
