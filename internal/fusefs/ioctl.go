@@ -5,14 +5,17 @@ import (
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
+	"rdmafs/internal/refresh"
 	"rdmafs/internal/vfs"
 	"rdmafs/internal/warming"
 )
 
-// Ioctl knows only the commands of `rdmafs warm`. Older kernels would pass go-fuse's ENOSYS on to the program.
+// Ioctl knows only the commands of packages refresh and warming. Older kernels would pass go-fuse's ENOSYS on to the program.
 func (f *filesystem) Ioctl(_ <-chan struct{}, in *gofuse.IoctlIn, argument []byte, _ *gofuse.IoctlOut, result []byte) (status gofuse.Status) {
 	m := decode[warming.Message](argument)
 	switch command := warming.Command(in.Cmd); {
+	case in.Cmd == refresh.Command:
+		return f.handle(&in.InHeader, func(r *request) error { return f.fs.Refresh(r, r.who(), r.node) })
 	case in.Flags&gofuse.IOCTL_DIR != 0:
 		return gofuse.Status(syscall.ENOTTY)
 	case command == warming.Keep:

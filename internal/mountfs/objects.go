@@ -48,6 +48,11 @@ func (fs *filesystem) GetAttr(ctx context.Context, who *nfs.Identity, id vfs.Nod
 	return on(fs, id, func(n *inode.Inode) (vfs.Stat, error) { return openfile.Stat(ctx, n, who) })
 }
 
+func (fs *filesystem) Refresh(ctx context.Context, who *nfs.Identity, id vfs.NodeID) error {
+	_, err := ask(ctx, fs, id, func(n *inode.Inode) (none struct{}, _ error) { return none, n.Revalidate(ctx, who) })
+	return err
+}
+
 func (fs *filesystem) SetAttr(ctx context.Context, who *nfs.Identity, id vfs.NodeID, change nfs.SetAttr) (vfs.Stat, error) {
 	n, err := fs.mount.Get(id)
 	// A server lets the owner truncate whatever the mode, because it cannot tell this from ftruncate(2).

@@ -74,6 +74,8 @@ type FS interface {
 	SetXattr(ctx context.Context, who *Identity, id NodeID, name string, value []byte, flags int) error
 	RemoveXattr(ctx context.Context, who *Identity, id NodeID, name string) error
 
+	// Refresh carries out refresh.Command.
+	Refresh(ctx context.Context, who *Identity, id NodeID) error
 	// CheckOnDisk carries out warming.Check.
 	CheckOnDisk(ctx context.Context, m *warming.Message) error
 

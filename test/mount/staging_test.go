@@ -64,6 +64,29 @@ func TestStagingSeesOneDirectoryThroughAMountAndItsServer(t *testing.T) {
 	}
 }
 
+func TestStagingSeesThroughAMountWhoseCacheIsOutdated(t *testing.T) {
+	server := rig.Serve(t)
+	m, remote := server.With("nocto,actimeo=600").Mount(t), strings.TrimSuffix(server.Source, "/")
+	for _, c := range []struct{ change, command, from, to, says string }{
+		{"touch -d @1000 f", "mv", "f", "f", "same file"},
+		{"touch -d @1000 f", "mv", "f", "linked", "same file"},
+		{"touch -h -d @1000 link", "mv", "link", "link", "same file"},
+		{"echo newer >new; mv new f", "mv", "f", "f", "same file"},
+		{"touch sub/new", "mv", "sub", "sub/deeper", "into itself"},
+		{"touch new", "sync --delete", "", "", "same file"},
+		{"touch new sub/new", "sync --delete", "sub/", "", "lies within"},
+	} {
+		dir := "/" + rig.Name()
+		rig.Must(t, os.MkdirAll(server.Dir+dir+"/sub", 0o755))
+		rig.Shell(t, server.Dir+dir, "echo 1 | tee f >sub/g; ln f linked; ln -s f link")
+		rig.Shell(t, m.Path(dir), "ls -lR; cat f link sub/g")
+		const describe = "find . -printf '%p %i %s\\n' | sort"
+		before := rig.Shell(t, server.Dir+dir, c.change+"; "+describe)
+		rig.Run(t, append(strings.Fields(c.command), m.Path(dir)+"/"+c.from, remote+dir+"/"+c.to, "-o", server.Options)...).FailInOneLine(t, 1, c.says)
+		rig.Want(t, "the files after "+c.change, rig.Shell(t, server.Dir+dir, describe), before)
+	}
+}
+
 func TestNothingIsRemovedThroughABindMount(t *testing.T) {
 	rig.NeedRoot(t)
 	dir := t.TempDir()

@@ -114,7 +114,7 @@ func (r *running) moveByCopying(from, to tree.Location) error {
 	// Two names of one server are two sites, so the destination may be the source, or what that links to.
 	if old, err := to.Find(r.ctx, to.Path, engine.KeepLink); err == nil {
 		followed, _ := from.Find(r.ctx, from.Path, engine.FollowLink)
-		if source.Attr.LooksLike(&old.Attr) || followed != nil && followed.Attr.LooksLike(&old.Attr) {
+		if from.IsSame(r.ctx, source.Entry, to.Site, old.Entry) || followed != nil && from.IsSame(r.ctx, followed.Entry, to.Site, old.Entry) {
 			return errSameFile
 		}
 	}

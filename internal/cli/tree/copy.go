@@ -55,7 +55,7 @@ type job struct {
 	// to is where from itself goes.
 	from, to Location
 	// aboveSource has the directories above from, if to is one of them.
-	aboveSource []nfs.Attr
+	aboveSource []nfs.Entry
 	// shallow leaves out what a directory holds.
 	shallow bool
 	// top is the directory at to, once that is known.
@@ -231,7 +231,7 @@ func (j job) examine(ctx context.Context, n *engine.Node, t *target) (err error)
 	t.Was = t.old.Handle
 	switch isDir := n.Attr.Type == nfs.Directory; {
 	case !t.exists(), j.NoClobber && !isDir:
-	case j.isOntoItself(ctx, n, &t.old.Attr):
+	case j.isOntoItself(ctx, n, t.old):
 		return errSameFile
 	case isDir && t.old.Attr.Type != nfs.Directory && (j.mirror == nil || n.Parent == nil && j.from.standsForItsEntries()):
 		return fmt.Errorf("the destination exists: %w", syscall.ENOTDIR)

@@ -53,14 +53,14 @@ func (j job) allowUnlocking(ctx context.Context, dir *directory) {
 	}
 }
 
-// unlock lets the owner of a directory change it, and reports whether that took a change of its mode.
+// unlock lets the owner of a directory change it, and reports whether its mode may have changed.
 // If it is somebody else's, the calls that follow say so.
 func (s *Site) unlock(ctx context.Context, dir nfs.Entry) (changed bool) {
 	if dir.Attr.Mode&ownerRights == ownerRights {
 		return false
 	}
 	_, err := s.Ops.SetAttr(ctx, nil, dir.Handle, nfs.SetAttr{Mode: new(dir.Attr.Mode | ownerRights)})
-	return err == nil
+	return err == nil || ctx.Err() != nil
 }
 
 // isOtherFilesystem reports whether a directory is a mount point or a referral.
@@ -124,7 +124,7 @@ func (j job) checkDirectory(ctx context.Context, n *engine.Node) error {
 	if err := n.CheckDepth(); err != nil {
 		return err
 	}
-	if j.top.Handle != "" && j.from.isSameNow(ctx, n.Entry, j.to.Site, j.top) {
+	if j.top.Handle != "" && j.from.IsSame(ctx, n.Entry, j.to.Site, j.top) {
 		return errIntoItself
 	}
 	if j.mirror != nil {

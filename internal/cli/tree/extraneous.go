@@ -74,7 +74,7 @@ func (j job) noteLinkedSource(ctx context.Context, place *engine.Place) {
 			continue
 		}
 		attr, err := j.from.Ops.GetAttr(ctx, nil, dir)
-		if above := (nfs.Entry{Handle: dir, Attr: attr}); err == nil && j.from.isSameNow(ctx, above, j.to.Site, j.top) {
+		if above := (nfs.Entry{Handle: dir, Attr: attr}); err == nil && j.from.IsSame(ctx, above, j.to.Site, j.top) {
 			j.complain("delete in", j.to.Name, fmt.Errorf("through a symbolic link, %w", errSourceWithin))
 		} else if err == nil { // By another path, it may yet turn out to be in the destination.
 			j.mirror.noteSourceTop(above)
@@ -87,7 +87,7 @@ func (j job) noteIfSource(ctx context.Context, path string, dir nfs.Entry) {
 	j.mirror.mu.Lock()
 	tops := j.mirror.sourceTops[dir.Attr.FileID]
 	j.mirror.mu.Unlock()
-	if slices.ContainsFunc(tops, func(top nfs.Entry) bool { return j.from.isSameNow(ctx, top, j.to.Site, dir) }) {
+	if slices.ContainsFunc(tops, func(top nfs.Entry) bool { return j.from.IsSame(ctx, top, j.to.Site, dir) }) {
 		j.complain("delete in", path, errSourceWithin)
 	}
 }

@@ -44,9 +44,14 @@ func (o *operands) tryRename(ctx context.Context, j job, n *engine.Node, place *
 	if place.Name.Dir == "" {
 		return true, errDots
 	}
+	if place.Exists() && j.isSameName(ctx, source.Name, place.Name) {
+		return true, errSameFile
+	}
 	if place.Attr.Type == nfs.Directory {
 		if empty, err := j.to.isEmpty(ctx, place.Handle); err != nil {
 			return true, err
+		} else if !empty && j.from.Site != j.to.Site {
+			return true, fmt.Errorf("the destination exists; to finish an interrupted move, use sync and then rm -r: %w", syscall.ENOTEMPTY)
 		} else if !empty {
 			return true, fmt.Errorf("the destination exists: %w", syscall.ENOTEMPTY)
 		}

@@ -134,6 +134,8 @@ func (r Remover) removeDirectory(ctx context.Context, pool *engine.Pool, site *S
 	if r.unlocks && !r.Journal.isDryRun() && site.unlock(ctx, n.Entry) {
 		defer func() {
 			if err != nil {
+				ctx, cancel := tidying(ctx)
+				defer cancel()
 				_, _ = site.Ops.SetAttr(ctx, nil, n.Handle, nfs.SetAttr{Mode: &n.Attr.Mode}) // The first failure is the one to report.
 			}
 		}()

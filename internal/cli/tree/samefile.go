@@ -26,33 +26,55 @@ func (r refusal) Error() string { return string(r) }
 
 func (refusal) Unwrap() error { return syscall.EINVAL }
 
-// isSame sees through two ways to one file, such as a mount and its server.
-func isSame(siteA *Site, a *nfs.Attr, siteB *Site, b *nfs.Attr) bool {
-	return siteA == siteB && a.IsSameFile(b) || a.LooksLike(b)
-}
-
-// isSameNow is isSame for directories that may have changed since they were seen. It makes calls only if their inode numbers agree.
-func (s *Site) isSameNow(ctx context.Context, a nfs.Entry, other *Site, b nfs.Entry) bool {
-	if a.Attr.FileID != b.Attr.FileID {
+// IsSame sees through two ways to one object, such as a mount and its server. It makes calls only if the inode numbers alone agree:
+// a mount may have shown old attributes, and the object may have changed between the two looks.
+func (s *Site) IsSame(ctx context.Context, a nfs.Entry, other *Site, b nfs.Entry) bool {
+	switch {
+	case a.Attr.FileID != b.Attr.FileID || a.Attr.Type != b.Attr.Type:
+		return false
+	case s == other && a.Attr.IsSameFile(&b.Attr) || a.Attr.LooksLike(&b.Attr):
+		return true
+	}
+	before, err := s.currentAttr(ctx, a)
+	theirs, otherErr := other.currentAttr(ctx, b)
+	if err != nil || otherErr != nil {
 		return false
 	}
-	now, otherNow := s.attrsOf(ctx, []nfs.Handle{a.Handle}), other.attrsOf(ctx, []nfs.Handle{b.Handle})
-	return len(now) > 0 && len(otherNow) > 0 && isSame(s, &now[0], other, &otherNow[0])
+	// If it is being written, no two looks agree. Then the other's change lies between those before and after it.
+	after, err := s.currentAttr(ctx, a)
+	changed := theirs.Ctime.Time()
+	return before.LooksLike(&theirs) || err == nil && !before.LooksLike(&after) && !changed.Before(before.Ctime.Time()) && !changed.After(after.Ctime.Time())
+}
+
+func (s *Site) currentAttr(ctx context.Context, object nfs.Entry) (nfs.Attr, error) {
+	if here, isLocal := s.Ops.(interface{ Refresh(nfs.Entry) }); isLocal {
+		here.Refresh(object)
+	}
+	return s.Ops.GetAttr(ctx, nil, object.Handle)
+}
+
+// isSameName reports whether two ways lead to one name. A mount may not yet know which object that stands for.
+func (j job) isSameName(ctx context.Context, from, to nfs.Name) bool {
+	if from.Name != to.Name {
+		return false
+	}
+	a, b := j.from.entriesOf(ctx, from.Dir), j.to.entriesOf(ctx, to.Dir)
+	return len(a) > 0 && len(b) > 0 && j.from.IsSame(ctx, a[0], j.to.Site, b[0])
 }
 
 // isOntoItself reports whether a source and its existing target are one file, or one of them is a link to the other.
-func (j job) isOntoItself(ctx context.Context, n *engine.Node, old *nfs.Attr) bool {
-	switch fromLink, toLink := n.Attr.Type == nfs.Symlink, old.Type == nfs.Symlink; {
+func (j job) isOntoItself(ctx context.Context, n *engine.Node, old nfs.Entry) bool {
+	switch fromLink, toLink := n.Attr.Type == nfs.Symlink, old.Attr.Type == nfs.Symlink; {
 	case j.mirror != nil && fromLink == toLink && n.Attr.Type != nfs.Directory: // sync finds that it is up to date.
 		return false
 	case fromLink == toLink || n.Attr.Type == nfs.Directory:
-		return isSame(j.from.Site, &n.Attr, j.to.Site, old)
+		return j.from.IsSame(ctx, n.Entry, j.to.Site, old)
 	case fromLink:
 		return j.from.leadsTo(ctx, j.from.Path+belowOperand(n), j.to.Site, old)
 	case j.takesNames(): // The link is replaced, and its file is left alone.
 		return false
 	default:
-		return j.to.leadsTo(ctx, j.to.Path+belowOperand(n), j.from.Site, &n.Attr)
+		return j.to.leadsTo(ctx, j.to.Path+belowOperand(n), j.from.Site, n.Entry)
 	}
 }
 
@@ -67,12 +89,12 @@ func belowOperand(n *engine.Node) string {
 }
 
 // leadsTo reports whether a link leads to a file. One that leaves its export is followed as this machine would, and as the server would.
-func (s *Site) leadsTo(ctx context.Context, link string, site *Site, file *nfs.Attr) bool {
+func (s *Site) leadsTo(ctx context.Context, link string, site *Site, file nfs.Entry) bool {
 	for range engine.MaxLinks {
 		p, err := s.Find(ctx, link, engine.FollowLink)
 		escape, escapes := errors.AsType[*engine.Escape](err)
 		if !escapes {
-			return err == nil && isSame(s, &p.Attr, site, file)
+			return err == nil && s.IsSame(ctx, p.Entry, site, file)
 		}
 		onServer := escape.Rest
 		if !path.IsAbs(onServer) {
@@ -89,11 +111,11 @@ func (s *Site) leadsTo(ctx context.Context, link string, site *Site, file *nfs.A
 	return false
 }
 
-// attrsOf leaves out the directories that cannot be asked about.
-func (s *Site) attrsOf(ctx context.Context, dirs []nfs.Handle) (found []nfs.Attr) {
+// entriesOf leaves out the directories that cannot be asked about.
+func (s *Site) entriesOf(ctx context.Context, dirs ...nfs.Handle) (found []nfs.Entry) {
 	for _, dir := range dirs {
 		if attr, err := s.Ops.GetAttr(ctx, nil, dir); err == nil {
-			found = append(found, attr)
+			found = append(found, nfs.Entry{Handle: dir, Attr: attr})
 		}
 	}
 	return found
@@ -102,15 +124,15 @@ func (s *Site) attrsOf(ctx context.Context, dirs []nfs.Handle) (found []nfs.Attr
 // checkNesting refuses a directory that holds its own target, and notes one that lies within it.
 // A pattern may leave that target out, so with any the walk is left to meet it.
 func (j *job) checkNesting(ctx context.Context, source, target *engine.Place) error {
-	if j.Exclude.IsEmpty() && slices.ContainsFunc(j.to.attrsOf(ctx, target.Above), func(above nfs.Attr) bool { return isSame(j.from.Site, &source.Attr, j.to.Site, &above) }) {
+	if j.Exclude.IsEmpty() && slices.ContainsFunc(j.to.entriesOf(ctx, target.Above...), func(above nfs.Entry) bool { return j.from.IsSame(ctx, source.Entry, j.to.Site, above) }) {
 		return errIntoItself
 	}
 	if target.Exists() {
-		above := j.from.attrsOf(ctx, source.Above)
-		if slices.ContainsFunc(above, func(dir nfs.Attr) bool { return dir.FileID == target.Attr.FileID }) {
+		above := j.from.entriesOf(ctx, source.Above...)
+		if slices.ContainsFunc(above, func(dir nfs.Entry) bool { return dir.Attr.FileID == target.Attr.FileID }) {
 			j.aboveSource = above
 		}
-		if j.mirror.deletes() && slices.ContainsFunc(above, func(dir nfs.Attr) bool { return isSame(j.from.Site, &dir, j.to.Site, &target.Attr) }) {
+		if j.mirror.deletes() && slices.ContainsFunc(above, func(dir nfs.Entry) bool { return j.from.IsSame(ctx, dir, j.to.Site, target.Entry) }) {
 			return errSourceWithin
 		}
 	}
@@ -132,5 +154,5 @@ func (j job) overwritesSource(ctx context.Context, n *engine.Node, name nfs.Name
 			return true
 		}
 	}
-	return slices.ContainsFunc(j.aboveSource, func(dir nfs.Attr) bool { return dir.FileID == target.Attr.FileID })
+	return slices.ContainsFunc(j.aboveSource, func(dir nfs.Entry) bool { return dir.Attr.FileID == target.Attr.FileID })
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/refresh"
 	"rdmafs/internal/sys/process"
 )
 
@@ -139,6 +140,14 @@ func (o *Ops) GetAttr(_ context.Context, _ *nfs.Identity, object nfs.Handle) (nf
 		stat, err = inspectByName(object, func(string) error { return nil })
 	}
 	return entryOf("", &stat).Attr, err
+}
+
+// Refresh makes the next GetAttr of an object on a mount current. Only a file or a directory that may be read is sure to be.
+func (*Ops) Refresh(object nfs.Entry) {
+	ask := func(fd int) error { refresh.Attributes(fd); return nil }
+	if kind := object.Attr.Type; kind != nfs.Regular && kind != nfs.Directory || with(object.Handle, unix.O_RDONLY|unix.O_NONBLOCK, ask) != nil {
+		_ = with(object.Handle, unix.O_PATH, ask) // GetAttr reports what is wrong with it.
+	}
 }
 
 // inspectByName is for an object that refuses even O_PATH, as a private FIFO does on an rdmafs mount.
