@@ -106,6 +106,8 @@ func (f *filesystem) write(in *gofuse.WriteIn, data buf.Span) gofuse.Status {
 		err := f.backlog.hold(func() error { return file.Write(r, in.Offset, data, flags) })
 		if in.Fh&bypassingHandle != 0 && !mapped {
 			file.BypassedPages(r, in.Offset, data.Len())
+		} else if !mapped && flags&syscall.O_DIRECT == 0 {
+			file.FilledPages(r, in.Offset, data.Len())
 		}
 		return err
 	})

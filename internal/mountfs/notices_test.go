@@ -77,6 +77,51 @@ func TestPagesAreDroppedAfterAWriteThatAReadHasOvertaken(t *testing.T) {
 	}
 }
 
+// threaded is a request of one of the programs' threads.
+type threaded struct {
+	placed
+	thread int
+}
+
+func (r threaded) Caller() int { return r.thread }
+
+func (k *watchedKernel) DropRange(vfs.NodeID, uint64, int) { k.record("range") }
+
+func TestPagesAreDroppedIfAnotherThreadMayHaveReadThemDuringAWrite(t *testing.T) {
+	type read struct {
+		thread int
+		offset uint64
+	}
+	const writer = 7
+	dropped := []string{"range"}
+	for name, test := range map[string]struct {
+		reads []read
+		want  []string
+	}{
+		"no read":                  {},
+		"the writer's own reads":   {reads: slices.Repeat([]read{{writer, 0}}, 50)},
+		"another's, of other data": {reads: []read{{8, 10}}},
+		"another's, of its data":   {reads: []read{{8, 0}, {writer, 10}}, want: dropped},
+		"an unknown thread's":      {reads: []read{{0, 0}}, want: dropped},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				_, f, kernel := openWatched(t)
+				close(kernel.unblocked)
+				for _, r := range test.reads {
+					data, err := f.Read(threaded{placed{t.Context(), 8}, r.thread}, r.offset, 10, 0, nil)
+					must(t, err)
+					data.Release()
+				}
+				f.FilledPages(threaded{placed{t.Context(), 10}, writer}, 0, 10)
+				kernel.expect(t, test.want...)
+				f.FilledPages(threaded{placed{t.Context(), 12}, writer}, 0, 10)
+				kernel.expect(t)
+			})
+		})
+	}
+}
+
 func TestAReadUnderWayIncludesTheWriteThatItHasOvertaken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, f, kernel := openWatched(t)

@@ -96,6 +96,8 @@ type File interface {
 	Write(ctx context.Context, offset uint64, data buf.Span, flags int) error
 	// BypassedPages follows a Write that did not go through the kernel's pages.
 	BypassedPages(ctx context.Context, offset uint64, length int)
+	// FilledPages follows a Write whose data write(2) had put in the kernel's pages first.
+	FilledPages(ctx context.Context, offset uint64, length int)
 	Seek(ctx context.Context, offset uint64, whence int) (uint64, error)
 	Allocate(ctx context.Context, mode uint32, offset, length uint64) error
 	CopyFrom(ctx context.Context, source File, sourceOffset, offset, length uint64) (uint64, error)

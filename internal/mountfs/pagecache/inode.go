@@ -94,6 +94,11 @@ func (i *Inode) Invalidate() {
 	}
 }
 
+// InvalidateRange has the kernel drop some pages in the background.
+func (i *Inode) InvalidateRange(offset uint64, length int) {
+	i.kernel.add(laneID{pages, i.id}, invalidation{node: i.id, offset: offset, length: length})
+}
+
 // InvalidateAtNextOpen is Invalidate, but leaves the pages to the next open.
 func (i *Inode) InvalidateAtNextOpen() {
 	i.Changed()

@@ -45,6 +45,9 @@ type invalidation struct {
 	node   vfs.NodeID
 	name   vfs.Name
 	leases Leases
+	// A length of 0 stands for all pages.
+	offset uint64
+	length int
 }
 
 type lane struct {
@@ -164,7 +167,11 @@ func (i invalidation) send(kernel vfs.Kernel, of subject) {
 	case of == attributes:
 		kernel.DropAttributes(i.node)
 	case of == pages:
-		kernel.DropData(i.node)
+		if i.length > 0 {
+			kernel.DropRange(i.node, i.offset, i.length)
+		} else {
+			kernel.DropData(i.node)
+		}
 	case of == evictions:
 		kernel.Evict(i.node, i.name)
 	case i.leases == nil:

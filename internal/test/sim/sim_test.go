@@ -72,6 +72,7 @@ func TestSeedsOfRareRaces(t *testing.T) {
 	for race, seed := range map[string]uint64{
 		"an open beside an unlink whose reply has no attributes":          5720201432,
 		"a lookup between an exclusive creation and its mode":             860078138467,
+		"a read of pages that a write has filled and not yet sent":        755976993893,
 		"an open under nocto by a name that a rename gave the wrong file": 860078139068,
 	} {
 		t.Log(race)
