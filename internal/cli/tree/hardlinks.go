@@ -12,9 +12,13 @@ import (
 	"rdmafs/internal/engine"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/convoy"
+	"rdmafs/internal/sys/memory"
 )
 
 var errNoFirstCopy = errors.New("the copy of the file's first name has been removed or replaced")
+
+// manyLinked is the number of remembered files from which they take most of the heap.
+const manyLinked = 1 << 18
 
 // hardLinks remembers the copies of files whose other names have yet to come.
 type hardLinks struct {
@@ -68,7 +72,9 @@ func (h *hardLinks) meetOneOf(site *Site, attr *nfs.Attr, names uint32) (l *link
 	files := h.files[filesystem]
 	if l = files[attr.FileID]; l == nil {
 		l, first = (&linked{namesLeft: names}), true
-		files[attr.FileID] = l
+		if files[attr.FileID] = l; len(files) == manyLinked {
+			memory.CollectSooner()
+		}
 	}
 	if l.namesLeft--; l.namesLeft == 0 {
 		delete(files, attr.FileID)

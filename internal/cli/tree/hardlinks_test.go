@@ -2,12 +2,25 @@ package tree
 
 import (
 	"context"
+	"runtime/debug"
 	"testing"
 
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/nfs/intercept"
 	"rdmafs/internal/test/rig"
 )
+
+func TestManyLinkedFilesAreCollectedSooner(t *testing.T) {
+	t.Setenv("GOGC", "")
+	defer debug.SetGCPercent(debug.SetGCPercent(100))
+	var links hardLinks
+	for id := range uint64(manyLinked - 1) {
+		links.meet(nil, &nfs.Attr{FileID: id, Links: 2})
+	}
+	rig.Want(t, "the heap's growth before the last file", debug.SetGCPercent(100), 100)
+	links.meet(nil, &nfs.Attr{FileID: manyLinked, Links: 2})
+	rig.Want(t, "the heap's growth after it", debug.SetGCPercent(100), 50)
+}
 
 func TestTwoFilesWithOneInodeNumberAreNotLinked(t *testing.T) {
 	s := newStage(t, "mkdir from; echo 1 >from/a; echo 22 >from/b; ln from/a from/b .")

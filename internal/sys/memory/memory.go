@@ -78,6 +78,13 @@ func cgroupLimit() int64 {
 	return cgroup.limit
 }
 
+// CollectSooner lets the heap grow by half between collections and not double, unless the user has chosen. It is for a process that holds a large table to its end.
+func CollectSooner() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
+}
+
 // LimitHeap has the collector work harder as the heap nears its share, unless the user has chosen.
 func LimitHeap() {
 	if os.Getenv("GOMEMLIMIT") == "" {
