@@ -8,7 +8,7 @@ from typing import Optional, Union
 
 from ._export import LARGEST_OFFSET, Export, error_of
 from ._helper import MAX_OPERATIONS, MEMORY, Message, connection
-from ._stream import READ_PIECE, WRITE_PIECE, ReadAhead, WriteBehind
+from ._stream import READ_PIECE, WRITE_PIECE, ReadAhead, WriteBehind, note_change
 
 Range = tuple[str, Optional[int], Optional[int]]
 Outcome = Union[bytes, OSError]
@@ -84,11 +84,13 @@ def write_files(export: Export, files: Sequence[tuple[str, memoryview]], flags: 
                 operations.append(export.operation("open", path, Flags=flags, Parents=parents, At=at, Length=len(head)))
                 at += len(head)
             results = through.run(export.batch(operations))
-        failures += [error_of(result, path) or _write_large(export, path, result, data) for (path, data), result in zip(batch, results)]
+        failures += [error_of(result, path) or _finish_write(export, path, result, data) for (path, data), result in zip(batch, results)]
     return failures
 
 
-def _write_large(export: Export, path: str, opened: Message, data: memoryview) -> OSError | None:
+def _finish_write(export: Export, path: str, opened: Message, data: memoryview) -> OSError | None:
+    """data is what did not go with the open."""
+    note_change(opened["Info"]["Handle"])
     if not data:
         return None
     stream = WriteBehind(export, path, opened["Info"]["Handle"])

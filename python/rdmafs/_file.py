@@ -16,10 +16,13 @@ from ._arrow import guard_exit
 from ._export import LARGEST_OFFSET, Export
 from ._helper import MEMORY, Message
 from ._staged import Staged
-from ._stream import ReadAhead, WriteBehind, bytes_of
+from ._stream import ReadAhead, WriteBehind, bytes_of, note_change
+from ._unclosed import flush_at_exit, report_loss
 
 _BUFFER = 256 << 10
-_DELEGATED = "close", "read", "read1", "readable", "readinto", "readinto1", "readline", "readlines", "seek", "seekable", "tell", "truncate", "writable", "write"
+_DELEGATED = (
+    "close", "read", "read1", "readable", "readinto", "readinto1", "readline", "readlines", "seek", "seekable", "tell", "truncate", "writable", "write", "_dealloc_warn",
+)  # fmt: skip
 
 
 def flags_of(mode: str) -> str:
@@ -38,7 +41,9 @@ class Raw(io.RawIOBase):
         self.size: int = info["Size"]
         # With a+, LocalFileSystem reads from the start.
         self.offset = self.size if flags == "a" else 0
-        self._owner = 0
+        self._owner, self._abandoned = 0, False
+        if "w" in flags:
+            note_change(info["Handle"])
         guard_exit()
 
     def _streams(self) -> tuple[ReadAhead, WriteBehind]:
@@ -46,6 +51,8 @@ class Raw(io.RawIOBase):
         if self._owner != os.getpid():
             self._own_streams = ReadAhead(self.export, self.name, self.info["Handle"]), WriteBehind(self.export, self.name, self.info["Handle"])
             self._owner = os.getpid()
+            if self.writable():
+                flush_at_exit(self, self.name)
         return self._own_streams
 
     def readable(self) -> bool:
@@ -104,7 +111,13 @@ class Raw(io.RawIOBase):
         data, (ahead, behind) = bytes_of(buffer), self._streams()
         ahead.drop()
         if "a" in self.flags and data:
-            self.offset = self.export.append(self.name, self.info, data)
+            try:
+                self.offset = self.export.append(self.name, self.info, data)
+            except OSError as error:
+                self._report(error)
+                raise
+            finally:
+                note_change(self.info["Handle"])
         else:
             behind.write(self.offset, data)
             self.offset += len(data)
@@ -118,8 +131,8 @@ class Raw(io.RawIOBase):
         if not 0 <= size <= LARGEST_OFFSET:
             raise OSError(errno.EINVAL, "a size that no file can have", self.name)
         self.flush()
-        self._streams()[0].drop()
         self.export.call("truncate", self.name, Handle=self.info["Handle"], Size=size)
+        note_change(self.info["Handle"])
         self.size = size
         return size
 
@@ -136,9 +149,18 @@ class Raw(io.RawIOBase):
             super().close()
         except BaseException as error:
             self._streams()[1].fail(error)
+            self._report(error)
             raise
         finally:
             self.drop()
+
+    def _dealloc_warn(self, source: object) -> None:
+        """Python calls this before it closes a file that has become garbage. Before 3.13 it then ignores any failure."""
+        self._abandoned = True
+
+    def _report(self, error: BaseException) -> None:
+        if self._abandoned and isinstance(error, OSError):
+            report_loss(self.name, error)
 
     def __del__(self) -> None:
         """The buffer above closes it. In a cycle of garbage this could come first, and that would lose its data."""
@@ -158,6 +180,9 @@ class File(io.BufferedIOBase):
         self._raw = Raw(fs.paths.export(path), path, info, flags)
         kind = io.BufferedRandom if "+" in flags else io.BufferedReader if flags == "r" else io.BufferedWriter
         self._buffered = kind(self._raw, self.blocksize)
+        if self._raw.writable():
+            flush_at_exit(self._buffered, path)
+            flush_at_exit(self._raw, path)
         for method in _DELEGATED + ("peek",) * self._raw.readable():
             setattr(self, method, getattr(self._buffered, method))
         if offset:

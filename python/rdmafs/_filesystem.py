@@ -32,7 +32,7 @@ from ._plan import Step, absent, check_depth, is_list, listed, taken
 from ._remove import remove
 from ._sides import ANY_DEPTH, Local, Remote, Side, depth_below_match, entries_of
 from ._staged import Staged, commit_all
-from ._stream import bytes_of
+from ._stream import bytes_of, note_change
 from ._transfer import Transfer, check_whole
 
 
@@ -228,7 +228,7 @@ class NFSFileSystem(Coroutines, fsspec.AbstractFileSystem):  # type: ignore[misc
             if result.get("Errno") != errno.ENOENT:
                 checked(result, name)
                 return
-        self._call("open", name, Flags="w" if truncate else "a", Parents=self.auto_mkdir)
+        note_change(self._call("open", name, Flags="w" if truncate else "a", Parents=self.auto_mkdir)["Info"]["Handle"])
 
     def chmod(self, path: str, mode: int) -> None:
         self._call("chmod", self.paths.name(path), Mode=mode & 0o7777)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import errno
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,21 @@ _SHORTEST_RUN = 512 << 10
 def bytes_of(buffer: Any) -> memoryview:
     view = memoryview(buffer)
     return view.cast("B") if view.nbytes else memoryview(b"")
+
+
+class _Changes:
+    """How often this process has changed a file that it has open."""
+
+    count = 0
+
+
+_changes: weakref.WeakValueDictionary[str, _Changes] = weakref.WeakValueDictionary()
+
+
+def note_change(handle: str) -> None:
+    """Outdate what has been read ahead of a file. It is called once the server has the change."""
+    if changes := _changes.get(handle):
+        changes.count += 1
 
 
 class _Piece:
@@ -54,9 +70,13 @@ class ReadAhead(_Stream):
         super().__init__(export, path, handle)
         # The latest reads have followed each other over this range.
         self._run_start = self._run_end = 0
+        self._changes, self._seen = _changes.setdefault(handle, _Changes()), 0
 
     def read(self, start: int, end: int, size: int, take: Callable[[memoryview], object]) -> int:
         """Lend take the range's data, in order, and return where that ends. size, the last one seen, only plans the reads."""
+        if (count := self._changes.count) != self._seen:
+            self.drop()
+            self._seen, self._run_start = count, start
         if start != self._run_end:
             self._run_start = start
         run, position = start - self._run_start, start
@@ -162,6 +182,7 @@ class WriteBehind(_Stream):
             self.fail(error)
             raise
         try:
+            note_change(self._handle)
             checked(through.receive()[0], self._path)
             self._sent.popleft().through.give_back()
         except BaseException as error:

@@ -170,6 +170,39 @@ def test_files_that_are_left_open_are_flushed_at_the_end(tmp_path: pathlib.Path,
     assert (ended.stderr, fs.du("/", total=False)) == ("", {"/binary": 300_000, "/circle": 300_001, "/text": 4})
 
 
+@pytest.mark.parametrize("ending", ["daemon", "worker"])
+def test_files_that_python_does_not_close_are_flushed_too(tmp_path: pathlib.Path, source: str, fs: rdmafs.NFSFileSystem, ending: str) -> None:
+    ended = job(tmp_path, source, f"""
+    inherited, log, files = fs.open("inherited", "wb"), fs.open("log", "ab"), []
+    log.write(b"once")
+    def write():
+        files.extend([fs.open("new", "wb"), fs.open("appended", "ab")])
+        for file in inherited, *files:
+            file.write(bytes(1 << 20))
+        files[0].write(b"x")
+    if "{ending}" == "daemon":
+        threading.Thread(target=lambda: threading.Event().wait(), daemon=True).start()
+        write()
+    else:
+        worker = multiprocessing.get_context("fork").Process(target=write)
+        worker.start()
+        worker.join()
+    """)  # fmt: skip
+    assert (ended.stderr, fs.du("/", total=False)) == ("", {"/inherited": 1 << 20, "/new": (1 << 20) + 1, "/appended": 1 << 20, "/log": 4})
+
+
+@pytest.mark.parametrize("mode", ["wb", "ab", "w"])
+@pytest.mark.parametrize("ending", ["del file", "threading.Thread(target=lambda: threading.Event().wait(), daemon=True).start()"])
+def test_a_loss_in_a_file_that_is_never_closed_is_logged(tmp_path: pathlib.Path, servers: tuple[Server, Server], mode: str, ending: str) -> None:
+    ended = job(tmp_path, servers[0].url, f"""
+    file = rdmafs.NFSFileSystem(sys.argv[1]).open("f", "{mode}")
+    file.write({"b" * ("b" in mode)}"x" * 100_000)
+    os.remove("{servers[0].directory}/f")
+    {ending}
+    """)  # fmt: skip
+    assert "'/f' was never closed" in ended.stderr
+
+
 def test_another_user_is_not_served(tmp_path: pathlib.Path, source: str) -> None:
     ended = job(tmp_path, source, """
     fs.ls("/")

@@ -11,7 +11,9 @@ import rdmafs
 REPOSITORY = Path(__file__).parents[2]
 LIBRARIES = "pandas", "polars", "duckdb", "dask", "pyarrow", "xarray", "h5py", "datasets", "DataLoader", "torch.distributed.checkpoint"
 # pyarrow can hang while Python ends. The package makes that rare, which is not enough for a test.
-END = "import os; os._exit(0)"
+# So a recipe that has loaded it stops short of that, after its threads have ended and every other atexit function has run.
+START = "import atexit, os, sys; passed = False; atexit.register(lambda: passed and 'pyarrow' in sys.modules and os._exit(0))\n"
+END = "passed = True"
 
 
 def test_recipes(source: str, tmp_path: Path) -> None:
@@ -33,6 +35,6 @@ def test_recipes(source: str, tmp_path: Path) -> None:
 
     (work := tmp_path / "work").mkdir()
     for recipe in recipes:
-        ended = subprocess.run([sys.executable, "-c", recipe + END], cwd=work, env=environment, capture_output=True, text=True, timeout=300, check=False)
+        ended = subprocess.run([sys.executable, "-c", START + recipe + END], cwd=work, env=environment, capture_output=True, text=True, timeout=300, check=False)
         assert ended.returncode == 0, recipe + ended.stderr
         assert not os.listdir(work), "it has taken the URL for a local path:\n" + recipe

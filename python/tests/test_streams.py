@@ -77,6 +77,26 @@ def test_a_child_leaves_what_is_on_its_way_to_its_parent(fs: rdmafs.NFSFileSyste
     assert fs.cat("new") == data
 
 
+@pytest.mark.parametrize("change", ["write", "truncate", "pipe", "touch", "open"])
+@pytest.mark.usefixtures("small_pieces")
+def test_reading_ahead_hides_no_change_by_this_process(fs: rdmafs.NFSFileSystem, change: str) -> None:
+    fs.pipe("f", b"a" * 40_000)
+    with fs.open("f", block_size=512) as reader, fs.open("f", "r+b") as writer:
+        for _ in range(32):
+            reader.read(512)
+        assert _helper._process.lent
+        for connection in _helper._process.lent:
+            if not connection._usable:  # Its read is still on its way.
+                connection.wait()
+        changes: dict[str, Any] = {
+            "write": lambda: writer.write(b"b" * 40_000), "truncate": lambda: writer.truncate(17_000), "pipe": lambda: fs.pipe("f", b"b" * 40_000),
+            "touch": lambda: fs.touch("f"), "open": lambda: fs.open("f", "wb").close(),
+        }  # fmt: skip
+        changes[change]()
+        writer.flush()
+        assert reader.read() == fs.cat("f")[32 * 512 :]
+
+
 def test_a_loss_is_never_passed_over(servers: tuple[Server, Server]) -> None:
     top, fs = servers[0].directory, rdmafs.NFSFileSystem(servers[0].url)
     (top / "kept").write_text("old")

@@ -132,7 +132,7 @@ func parentOf(path string) string {
 	}
 }
 
-// makeAll is os.MkdirAll.
+// makeAll is os.makedirs. Unlike `mkdir -p` it fails with ENOENT below a link that leads nowhere, and gives every parent the same umask.
 func (r *running) makeAll(at tree.Location, dir string) error {
 	at.Path = dir
 	err := r.withParents(at, true, func() error { return r.makeOne(at, dir, 0o777) })
