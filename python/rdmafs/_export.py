@@ -9,7 +9,7 @@ import stat
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ._helper import MAX_OPERATIONS, MEMORY, Message, Progress, connection
+from ._helper import MAX_OPERATIONS, Message, Progress, connection
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -102,16 +102,6 @@ class Export(NamedTuple):
     def call(self, op: str, path: str, **fields: Any) -> Message:
         (result,) = self.run([self.operation(op, path, **fields)])
         return checked(result, path)
-
-    def append(self, path: str, info: Message, data: memoryview) -> int:
-        """Return the offset at which the data, which is not empty, has ended."""
-        for done in range(0, len(data), MEMORY):
-            part = data[done : done + MEMORY]
-            with connection() as through:
-                through.memory[: len(part)] = part
-                (result,) = through.run(self.batch([self.operation("append", path, Length=len(part), Handle=info["Handle"], Inode=info["Inode"])]))
-            checked(result, path)
-        return int(result["End"])
 
 
 # An operation with where it runs, and the same with the name that its failure is to give.

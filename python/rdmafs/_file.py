@@ -16,7 +16,7 @@ from ._arrow import guard_exit
 from ._export import LARGEST_OFFSET, Export
 from ._helper import MEMORY, Message
 from ._staged import Staged
-from ._stream import ReadAhead, WriteBehind, bytes_of, note_change
+from ._stream import Appender, ReadAhead, WriteBehind, bytes_of, note_change
 from ._unclosed import flush_at_exit, report_loss
 
 _BUFFER = 256 << 10
@@ -46,10 +46,11 @@ class Raw(io.RawIOBase):
             note_change(info["Handle"])
         guard_exit()
 
-    def _streams(self) -> tuple[ReadAhead, WriteBehind]:
+    def _streams(self) -> tuple[ReadAhead, WriteBehind, Appender]:
         """A forked child has its own. What was on its way is the parent's to finish."""
         if self._owner != os.getpid():
-            self._own_streams = ReadAhead(self.export, self.name, self.info["Handle"]), WriteBehind(self.export, self.name, self.info["Handle"])
+            file = self.export, self.name, self.info["Handle"]
+            self._own_streams = ReadAhead(*file), WriteBehind(*file), Appender(*file)
             self._owner = os.getpid()
             if self.writable():
                 flush_at_exit(self, self.name)
@@ -108,21 +109,19 @@ class Raw(io.RawIOBase):
         return self.read_bytes(LARGEST_OFFSET)
 
     def write(self, buffer: Any) -> int:
-        data, (ahead, behind) = bytes_of(buffer), self._streams()
+        data, (ahead, behind, appender) = bytes_of(buffer), self._streams()
         ahead.drop()
         if "a" in self.flags and data:
             try:
-                self.offset = self.export.append(self.name, self.info, data)
+                length, self.offset = appender.write(self.info["Inode"], data)
             except OSError as error:
                 self._report(error)
                 raise
-            finally:
-                note_change(self.info["Handle"])
         else:
             behind.write(self.offset, data)
-            self.offset += len(data)
+            length, self.offset = len(data), self.offset + len(data)
         self.size = max(self.size, self.offset)
-        return len(data)
+        return length
 
     def truncate(self, size: int | None = None) -> int:
         size = self.offset if size is None else operator.index(size)

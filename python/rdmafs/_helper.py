@@ -160,9 +160,11 @@ class Connection:
         with _noticing_the_end():
             self.socket.sendall(_WORD.pack(len(text)) + text, socket.MSG_NOSIGNAL)
 
-    def wait(self, progress: Progress | None = None) -> None:
-        """Return when the results have come. After Ctrl-C it may be called again, unless that has cut a reply in two."""
+    def wait(self, progress: Progress | None = None) -> list[Message]:
+        """Return the results once they have come. After Ctrl-C it may be called again, unless that has cut a reply in two."""
         while "Results" not in self._last_reply:
+            if self.socket.fileno() < 0:
+                raise ConnectionResetError(errno.ECONNRESET, "an interruption has cut off the helper's answer, so the call may or may not have worked")
             with _noticing_the_end():
                 self.socket.recv(1, socket.MSG_PEEK)
                 self._last_reply = self._read_reply()
@@ -170,6 +172,7 @@ class Connection:
                 _LOG.log(logging.WARNING if line["Level"] == "warning" else logging.ERROR, "%s", line["Text"])
             if progress:
                 progress(self._last_reply.get("Done", []), self._last_reply.get("Bytes", 0))
+        return list(self._last_reply["Results"])
 
     def _read_reply(self) -> Message:
         try:
@@ -179,10 +182,10 @@ class Connection:
             raise
 
     def receive(self, progress: Progress | None = None) -> list[Message]:
-        self.wait(progress)
+        results = self.wait(progress)
         reply, self._last_reply = self._last_reply, {}
         self._usable = "Retire" not in reply
-        return list(reply["Results"])
+        return results
 
     def give_back(self) -> None:
         """A batch that is still running is given up."""

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._export import LARGEST_OFFSET, Export, checked
-from ._helper import Message, borrow, has_spare
+from ._helper import MEMORY, Message, borrow, has_spare
 
 READ_PIECE, WRITE_PIECE = 4 << 20, 8 << 20
 _IN_FLIGHT = 4
@@ -114,6 +114,39 @@ class ReadAhead(_Stream):
                 return
             piece = _Piece(start, start + min(length, READ_PIECE))
             self._send(piece, "read", Size=size, Start=piece.start, End=piece.end)
+
+
+class Appender(_Stream):
+    """After Ctrl-C a buffer writes its data again, though the server may have it. So an interrupted append stays on its way, and stands for that second one."""
+
+    def write(self, inode: int, data: memoryview) -> tuple[int, int]:
+        """Return how much of the data, which is not empty, has been appended, and the offset at which that has ended."""
+        if self._sent and self._sent[0].through.memory[: self._sent[0].length] != data[: self._sent[0].length]:
+            self._finish()
+        if not self._sent:
+            piece = _Piece(0, 0)
+            try:
+                piece.length = min(len(data), MEMORY)
+                piece.through.memory[: piece.length] = data[: piece.length]
+                self._send(piece, "append", Length=piece.length, Inode=inode)
+            except BaseException:
+                self.drop()
+                raise
+        return self._finish()
+
+    def _finish(self) -> tuple[int, int]:
+        piece = self._sent[0]
+        try:
+            if piece.result is None:
+                piece.result = piece.through.wait()[0]  # Unlike receive, it can be repeated.
+                piece.through.receive()
+            note_change(self._handle)
+            end = checked(piece.result, self._path)["End"]
+        except OSError:
+            self.drop()
+            raise
+        self.drop()
+        return piece.length, end
 
 
 class WriteBehind(_Stream):

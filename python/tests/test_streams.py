@@ -97,6 +97,32 @@ def test_reading_ahead_hides_no_change_by_this_process(fs: rdmafs.NFSFileSystem,
         assert reader.read() == fs.cat("f")[32 * 512 :]
 
 
+@pytest.mark.parametrize("block_size", [2, 512])
+def test_an_interrupted_append_arrives_once(fs: rdmafs.NFSFileSystem, monkeypatch: pytest.MonkeyPatch, block_size: int) -> None:
+    """The larger buffer keeps the data, and writes it again with what follows."""
+
+    def interrupted(connection: _helper.Connection) -> None:
+        connection.wait()
+        raise KeyboardInterrupt
+
+    with fs.open("log", "ab", block_size=block_size) as file:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(_helper.Connection, "receive", interrupted)
+            file.write(b"first ")
+            file.flush()
+        file.write(b"second")
+    assert fs.cat("log") == b"first second"
+    assert not _helper._process.lent
+
+
+def test_an_append_of_more_than_the_shared_memory(fs: rdmafs.NFSFileSystem, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(_stream, "MEMORY", 3000)
+    data = random.Random(5).randbytes(10_000)
+    with fs.open("log", "ab", block_size=512) as file:
+        assert (file.write(data), file.tell()) == (len(data), len(data))
+    assert fs.cat("log") == data
+
+
 def test_a_loss_is_never_passed_over(servers: tuple[Server, Server]) -> None:
     top, fs = servers[0].directory, rdmafs.NFSFileSystem(servers[0].url)
     (top / "kept").write_text("old")
