@@ -74,14 +74,22 @@ class Server(NamedTuple):
         return f"nfs://127.0.0.1:{self.port}"
 
 
+# The helper outlives a test. It would take a new server on an old one's port for the same, and find its handles stale.
+_used_ports: set[int] = set()
+
+
 @contextlib.contextmanager
 def serve(directory: Path) -> Iterator[Server]:
     directory.mkdir()
-    with subprocess.Popen(["rdmafs", "serve", directory, "--port", "0", "--rdma-port", "0"], stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout
-            said = re.search(r"-o (\S*\bport=(\d+)\S*)", process.stdout.readline())
-            assert said
-            yield Server(directory, int(said[2]), said[1])
-        finally:
-            process.kill()
+    while True:
+        with subprocess.Popen(["rdmafs", "serve", directory, "--port", "0", "--rdma-port", "0"], stdout=subprocess.PIPE, text=True) as process:
+            try:
+                assert process.stdout
+                said = re.search(r"-o (\S*\bport=(\d+)\S*)", process.stdout.readline())
+                assert said
+                if (port := int(said[2])) not in _used_ports:
+                    _used_ports.add(port)
+                    yield Server(directory, port, said[1])
+                    return
+            finally:
+                process.kill()
