@@ -166,11 +166,6 @@ func (j *judge) hasJustRenamed(c *history.Call, file server.FileID) bool {
 	return j.justRenamed[renamed{c, file}]
 }
 
-// mayHaveRunTwice is for version 3, which cannot tell after a restart whether a name went by its own call.
-func (j *judge) mayHaveRunTwice(c *history.Call) bool {
-	return j.Clients[c.Client].Stateless && slices.ContainsFunc(j.Restarts, during(c).holds)
-}
-
 // cannotTellWhoRemoved is for an unlink whose reply a restart may have lost. To version 3 any lost connection may have been one.
 func (j *judge) cannotTellWhoRemoved(c *history.Call) bool {
 	return slices.ContainsFunc(j.Restarts, during(c).holds) ||
