@@ -104,3 +104,22 @@ func TestAKilledCallerDoesNotWaitForNewsOfGrowth(t *testing.T) {
 		}
 	})
 }
+
+func TestGrowthReachesTheKernelIfTheFileShrinksWhileItsPagesAreDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, f, kernel := openWatched(t)
+		resize := func(size int) {
+			server.replace(make([]byte, size))
+			must(t, f.node.Revalidate(t.Context(), nil))
+		}
+		resize(300)
+		go func() { _, _ = f.Stat(t.Context()) }()
+		time.Sleep(time.Second)
+		resize(200)
+		close(kernel.unblocked)
+		synctest.Wait()
+		if !slices.Contains(kernel.told, "size 200") {
+			t.Errorf("the kernel was told only %q", kernel.told)
+		}
+	})
+}

@@ -78,7 +78,8 @@ func (i *Inode) extend(kernel vfs.Kernel, f File) {
 	}
 	f.InvalidateReadAhead()
 	kernel.DropData(i.id)
-	if f.Size() < size { // It was truncated meanwhile.
+	size = min(size, f.Size()) // It may have been truncated meanwhile, and still be longer than the kernel thinks.
+	if !i.lags(size) {
 		return
 	}
 	kernel.Extend(i.id, size)
