@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Optional, Union
 
 from ._export import LARGEST_OFFSET, Export, error_of
-from ._helper import MAX_OPERATIONS, MEMORY, Message, connection
+from ._helper import MAX_OPERATIONS, MEMORY, Connection, Message, connection
 from ._stream import READ_PIECE, WRITE_PIECE, ReadAhead, WriteBehind, note_change
 
 Range = tuple[str, Optional[int], Optional[int]]
@@ -19,43 +19,56 @@ def _offset(number: int) -> int:
     return max(-LARGEST_OFFSET, min(int(number), LARGEST_OFFSET))
 
 
-def read_ranges(export: Export, ranges: Sequence[Range]) -> list[Outcome]:
-    outcomes: list[Outcome] = [b""] * len(ranges)
-    waiting = [
-        (index, export.operation("read", path, Start=_offset(start or 0), End=None if end is None else _offset(end), Most=READ_PIECE))
-        for index, (path, start, end) in enumerate(ranges)
-    ][::-1]
-    while waiting:
-        for index, rest in _read_batch(export, _take_batch(waiting), ranges, outcomes):
-            if outcomes[index]:
-                outcomes[index] = _read_rest(export, ranges[index][0], rest, outcomes[index])
-            else:
-                waiting.append((index, rest))
-    return outcomes
+class Reading:
+    """Ranges on their way. Whoever drives it sends each batch, and waits for the answer in a way of its own."""
 
+    def __init__(self, export: Export, ranges: Sequence[Range]) -> None:
+        self._export, self._ranges = export, ranges
+        self.outcomes: list[Outcome] = [b""] * len(ranges)
+        self._waiting = [
+            (index, export.operation("read", path, Start=_offset(start or 0), End=None if end is None else _offset(end), Most=READ_PIECE))
+            for index, (path, start, end) in enumerate(ranges)
+        ][::-1]
+        self._sent: list[tuple[int, Message]] = []
+        # These have their first piece, and the rest is read as a stream.
+        self._begun: list[tuple[int, Message]] = []
 
-def _take_batch(waiting: list[tuple[int, Message]]) -> list[tuple[int, Message]]:
-    """The length of a read is known once it has been tried, and it then has a handle."""
-    batch: list[tuple[int, Message]] = []
-    known = 0
-    while waiting and len(batch) < MAX_OPERATIONS and known + READ_PIECE <= MEMORY:
-        batch.append(waiting.pop())
-        if "Handle" in (operation := batch[-1][1]):
-            known += min(operation["End"] - operation["Start"], READ_PIECE)
-    return batch
+    @property
+    def is_done(self) -> bool:
+        return not self._waiting and not self._begun
 
+    def send(self, through: Connection) -> None:
+        """The length of a read is known once it has been tried, and it then has a handle."""
+        self._sent, known = [], 0
+        while self._waiting and len(self._sent) < MAX_OPERATIONS and known + READ_PIECE <= MEMORY:
+            self._sent.append(self._waiting.pop())
+            if "Handle" in (operation := self._sent[-1][1]):
+                known += min(operation["End"] - operation["Start"], READ_PIECE)
+        through.send(self._export.batch([each for _, each in self._sent]))
 
-def _read_batch(export: Export, batch: list[tuple[int, Message]], ranges: Sequence[Range], outcomes: list[Outcome]) -> list[tuple[int, Message]]:
-    """Return the reads of what there was no room for, which must come from the same files."""
-    unfinished = []
-    with connection() as through:
-        for (index, operation), result in zip(batch, through.run(export.batch([each for _, each in batch]))):
+    def receive(self, through: Connection) -> None:
+        """What there was no room for is read later, and must come from the same files."""
+        for (index, operation), result in zip(self._sent, through.receive()):
             at, start, end = result.get("At", 0), result.get("Start", 0), result.get("End", 0)
-            outcomes[index] = error_of(result, ranges[index][0]) or bytes(through.memory[at : at + result.get("Length", 0)])
+            self.outcomes[index] = error_of(result, self._ranges[index][0]) or bytes(through.memory[at : at + result.get("Length", 0)])
             if start < end:
                 found = {key: result["Info"][key] for key in ("Handle", "Size")} if "Info" in result else {}
-                unfinished.append((index, {**operation, **found, "Start": start, "End": end}))
-    return unfinished
+                (self._begun if self.outcomes[index] else self._waiting).append((index, {**operation, **found, "Start": start, "End": end}))
+
+    def finish(self) -> list[Outcome]:
+        while not self.is_done:
+            if self._begun:
+                index, rest = self._begun.pop()
+                self.outcomes[index] = _read_rest(self._export, self._ranges[index][0], rest, self.outcomes[index])
+            else:
+                with connection() as through:
+                    self.send(through)
+                    self.receive(through)
+        return self.outcomes
+
+
+def read_ranges(export: Export, ranges: Sequence[Range]) -> list[Outcome]:
+    return Reading(export, ranges).finish()
 
 
 def _read_rest(export: Export, path: str, rest: Message, head: Outcome) -> Outcome:

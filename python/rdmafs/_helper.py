@@ -162,7 +162,13 @@ class Connection:
 
     def wait(self, progress: Progress | None = None) -> list[Message]:
         """Return the results once they have come. After Ctrl-C it may be called again, unless that has cut a reply in two."""
-        while "Results" not in self._last_reply:
+        while not self.take_reply(progress):
+            pass
+        return list(self._last_reply["Results"])
+
+    def take_reply(self, progress: Progress | None = None) -> bool:
+        """Wait for the helper's next reply, unless the results have come, and return whether they have."""
+        if "Results" not in self._last_reply:
             if self.socket.fileno() < 0:
                 raise ConnectionResetError(errno.ECONNRESET, "an interruption has cut off the helper's answer, so the call may or may not have worked")
             with _noticing_the_end():
@@ -172,7 +178,7 @@ class Connection:
                 _LOG.log(logging.WARNING if line["Level"] == "warning" else logging.ERROR, "%s", line["Text"])
             if progress:
                 progress(self._last_reply.get("Done", []), self._last_reply.get("Bytes", 0))
-        return list(self._last_reply["Results"])
+        return "Results" in self._last_reply
 
     def _read_reply(self) -> Message:
         try:

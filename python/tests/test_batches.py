@@ -122,3 +122,13 @@ def test_calls_that_are_awaited_together_are_one_batch(source: str, batches: lis
     batches.clear()
     asyncio.run(work())
     assert fs.async_impl and fs.ls("/") == []
+
+
+def test_awaited_reads_of_large_files_are_whole(fs: rdmafs.NFSFileSystem) -> None:
+    files = {"small": b"data", "large": os.urandom(5 << 20)}
+    fs.pipe(files)
+
+    async def work() -> list[bytes]:
+        return list(await asyncio.gather(*map(fs._cat_file, files)))
+
+    assert asyncio.run(work()) == list(files.values())

@@ -71,6 +71,24 @@ def test_a_dead_helper_is_an_exception_and_is_replaced(tmp_path: pathlib.Path, s
     assert ended.stdout == "b'data'\n", ended.stderr
 
 
+def test_an_awaited_read_holds_up_neither_its_loop_nor_the_next_one(tmp_path: pathlib.Path, source: str) -> None:
+    ended = job(tmp_path, source, """
+    import asyncio
+    fs.pipe({"f": b"first", "g": b"second"})
+    (helper,) = helpers()
+    os.kill(helper, signal.SIGSTOP)
+    async def give_up():
+        reading = asyncio.ensure_future(fs._cat_file("f"))
+        for _ in range(10):
+            await asyncio.sleep(0)
+        reading.cancel()
+    asyncio.run(give_up())
+    os.kill(helper, signal.SIGCONT)
+    print(asyncio.run(fs._cat_file("g")))
+    """)  # fmt: skip
+    assert (ended.stdout, ended.stderr) == ("b'second'\n", "")
+
+
 def test_ctrl_c_ends_a_call_and_not_the_helper(tmp_path: pathlib.Path, source: str) -> None:
     ended = job(tmp_path, source, """
     signal.signal(signal.SIGINT, signal.default_int_handler)
