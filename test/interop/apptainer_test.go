@@ -24,12 +24,12 @@ func TestInteropApptainer(t *testing.T) {
 		cp --parents -L $(ldd "$2" | grep -o '/[^ ]*') image; chown -R 65534:65534 home image
 		exec setpriv --reuid 65534 --regid 65534 --clear-groups env HOME="$PWD/home" PATH="$PWD/apptainer/bin:$PATH" bash -ec "${@:3}"`
 	// Apptainer splits the value of --fusemount at commas.
-	const session = `mkfifo home/up home/go; R=$PWD/image/bin/rdmafs; [[ $1 != container:* ]] || R=rdmafs
+	const session = `mkfifo home/go; R=$PWD/image/bin/rdmafs; [[ $1 != container:* ]] || R=rdmafs
 		apptainer exec --userns $2 --bind home:/var/tmp --fusemount "$1$R mount $3 -o ${4//,/ -o } /data" image sh -ec "
 			echo first >/data/$5; stat -c 'shown as %u' /data/$5
 			exec 3>>/data/$5; dd if=/dev/zero bs=1M count=8 >&3 2>/dev/null
 			echo >/var/tmp/up; read -r _ </var/tmp/go; echo last >&3" &
-		exec 5<>home/up; until read -rt 0.1 <&5; do kill -0 $!; done
+		until [ -e home/up ]; do kill -0 $!; sleep 0.05; done
 		R=$PWD/image/bin/rdmafs; trap 'echo 1<>home/go' EXIT
 		"$R" list | grep ' /data$'; "$R" stats /data
 		echo >home/go; wait $!
