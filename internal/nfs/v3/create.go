@@ -11,6 +11,8 @@ import (
 	"rdmafs/internal/xdr"
 )
 
+const ownerReadWrite nfs.Mode = 0o600
+
 func (c *client) Make(ctx context.Context, who *nfs.Identity, name nfs.Name, object nfs.NewObject) (nfs.Entry, nfs.Update, error) {
 	if object.Type != nfs.Symlink {
 		var err error
@@ -89,7 +91,12 @@ func (c *client) Create(ctx context.Context, who *nfs.Identity, name nfs.Name, s
 
 // createOrFind avoids UNCHECKED, which would not say whether it made the file, and may change one that exists.
 func (c *client) createOrFind(ctx context.Context, who *nfs.Identity, name nfs.Name, mode nfs.Mode) (nfs.Created, error) {
-	created, err := c.createGuarded(ctx, who, name, mode, outcome.Created(name, mode))
+	// A file that a repeated call finds may be another client's. It is taken for ours only if its mode would otherwise shut us out.
+	var tookEffect outcome.Check
+	if mode&ownerReadWrite != ownerReadWrite {
+		tookEffect = outcome.Created(name, mode)
+	}
+	created, err := c.createGuarded(ctx, who, name, mode, tookEffect)
 	exists := errors.Is(err, nfs.ErrExist)
 	// A server may check the right to create before it looks for the name.
 	if !exists && !errors.Is(err, nfs.ErrAccess) && !errors.Is(err, nfs.ErrROFS) {

@@ -92,3 +92,12 @@ func TestARenameWhoseReplyWasLostCountsOnlyIfItsFileHasTheNewName(t *testing.T) 
 		equal(t, err, want)
 	}
 }
+
+// A new file's changes may be deferred, and nobody's right to it is checked. Neither is for a file that another client has made.
+func TestAResentCreateClaimsNoFileThatItsOwnerCanOpenAnyway(t *testing.T) {
+	alike := foundAs(v3.Fattr3{Type: v3.NF3REG, Mode: 0o644})
+	c := clientOf(play(t, step{"CREATE", nil, resent{failure(nfs.ErrExist, 2)}}, alike))
+	created, err := c.Create(t.Context(), nil, someName, nfs.NewFile{Mode: 0o644})
+	equal(t, err, nil)
+	equal(t, created.New, false)
+}
