@@ -35,7 +35,9 @@ func Stat(ctx context.Context, n *inode.Inode, who *nfs.Identity) (vfs.Stat, err
 func showAttributes(ctx context.Context, n *inode.Inode, stat vfs.Stat, err error) (vfs.Stat, error) {
 	if err == nil {
 		AnnounceGrowth(ctx, n)
-		n.Kernel.AwaitDrops(ctx)
+		if c := contentOf(n); c != nil {
+			c.awaitDrops(ctx)
+		}
 	} else if n.OutlivesName(err) {
 		return n.LastAttributes(nfs.SetAttr{}), nil
 	}

@@ -39,6 +39,8 @@ type Content struct {
 	lastWritten moment.Latest
 	// relyingOnPages counts the readers whose data only the kernel has, and whose opens the server does not know.
 	relyingOnPages atomic.Int32
+	// dropQueued is nil until DropData is called. It is closed once the latest call has queued its invalidation of the pages.
+	dropQueued atomic.Pointer[chan struct{}]
 	// closed is closed once the last file is, and the silly name is gone.
 	closed chan struct{}
 
@@ -201,16 +203,32 @@ func (c *Content) Overlay(s vfs.Stat) vfs.Stat {
 func (c *Content) DropData() {
 	c.ahead.Invalidate()
 	kernel, m := &c.inode.Kernel, c.files.mount
+	queued := make(chan struct{})
+	c.dropQueued.Store(&queued)
 	if c.relyingOnPages.Load() == 0 {
 		kernel.Invalidate()
+		close(queued)
 		return
 	}
 	kernel.InvalidateAtNextOpen()
 	m.Workers.Go(func() {
+		defer close(queued)
 		if !nfs.IsGone(c.keepForReaders(m.Life)) {
 			kernel.Invalidate()
 		}
 	})
+}
+
+// awaitDrops comes before attributes go to the kernel, which ignores them if an invalidation overtakes the reply.
+// A reader would then get the outdated pages that are still there.
+func (c *Content) awaitDrops(ctx context.Context) {
+	queued := c.dropQueued.Load()
+	if queued != nil {
+		_ = wait.For(ctx, *queued) // Whoever has left reads nothing.
+	}
+	if queued != nil || c.inode.Kernel.Mappable() { // Writing a mapping's dirty pages makes any invalidation slow.
+		c.inode.Kernel.AwaitDrops(ctx)
+	}
 }
 
 // DoubtData implements inode.Content. The kernel drops its pages by itself, when it sees the new mtime. It ignores

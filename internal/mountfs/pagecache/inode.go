@@ -136,13 +136,8 @@ func (i *Inode) DropPages(ctx context.Context) error {
 	return i.kernel.sendAndWait(ctx, func(kernel vfs.Kernel) { kernel.DropData(i.id) })
 }
 
-// AwaitDrops waits until the pages that have been invalidated so far are gone, if a mapping may have dirtied some.
-// Writing those takes time, in which a reader would get the others.
-func (i *Inode) AwaitDrops(ctx context.Context) {
-	if i.Mappable() {
-		i.kernel.awaitLane(ctx, laneID{pages, i.id})
-	}
-}
+// AwaitDrops waits until the pages that have been invalidated so far are gone.
+func (i *Inode) AwaitDrops(ctx context.Context) { i.kernel.awaitLane(ctx, laneID{pages, i.id}) }
 
 // DropRange is DropPages for the range of a write that has bypassed them.
 func (i *Inode) DropRange(ctx context.Context, offset uint64, length int) {

@@ -74,6 +74,8 @@ func TestSeedsOfRareRaces(t *testing.T) {
 		"a lookup between an exclusive creation and its mode":             860078138467,
 		"a read of pages that a write has filled and not yet sent":        755976993893,
 		"an open under nocto by a name that a rename gave the wrong file": 860078139068,
+		"a read under noac while the server is asked to keep its file":    969384950258,
+		"a creation that a restart repeats, of another client's file":     969384954217,
 	} {
 		t.Log(race)
 		all.run(seed)
