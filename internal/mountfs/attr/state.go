@@ -177,6 +177,12 @@ func (s *State) LastChangedHere() moment.Moment {
 // NamesInDoubt reports whether the object may have lost a name since that was looked up.
 func (s *State) NamesInDoubt() bool { return s.namesInDoubt }
 
+// NoteName follows the Merge of a reply that gave the object a name and these attributes.
+// If a newer reply has overtaken it, the change between the two may have been a rename.
+func (s *State) NoteName(then *nfs.Attr) {
+	s.namesInDoubt = s.namesInDoubt || then.Type == nfs.Regular && !IsSameState(then, &s.Attr)
+}
+
 // ConfirmNames notes that all of the object's names were right while it had these attributes.
 func (s *State) ConfirmNames(then *nfs.Attr) {
 	s.namesInDoubt = s.namesInDoubt && !IsSameState(then, &s.Attr)

@@ -74,3 +74,13 @@ func TestRightsAndACLsGoWithTheAttributes(t *testing.T) {
 		t.Error("they have outlived another client's change")
 	}
 }
+
+func TestANameFromAnOvertakenReplyIsInDoubt(t *testing.T) {
+	s, _ := known()
+	if s.NoteName(file(1, 10)); s.NamesInDoubt() {
+		t.Error("a name that came with the latest attributes is in doubt")
+	}
+	if s.NoteName(file(0, 10)); !s.NamesInDoubt() {
+		t.Error("a name from before a change is trusted")
+	}
+}

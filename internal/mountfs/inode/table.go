@@ -45,7 +45,7 @@ func (m *Mount) Intern(entry nfs.Entry, sent moment.Moment) *Inode {
 			old.With(func(s *attr.State) { isSame = s.Describes(&entry.Attr) })
 		}
 		if isSame && old.TryReference() {
-			old.Merge(attr.Reply{Update: nfs.Update{After: &entry.Attr}, Sent: sent}, nil)
+			old.Merge(attr.Reply{Update: nfs.Update{After: &entry.Attr}, Sent: sent}, func(s *attr.State) { s.NoteName(&entry.Attr) })
 			return old
 		}
 		// These attributes may predate a change of ours that went with the object's last inode.
