@@ -16,6 +16,8 @@ func TestWritersWaitUnderALimitOnMemory(t *testing.T) {
 	shipped := rig.Shipped(t) // The race detector takes terabytes of addresses.
 	// Where the heap begins at a random place, about one start in 70 fails.
 	rig.Shell(t, "/", "ulimit -v 1000000; for i in $(seq 300); do "+shipped+" --version >/dev/null || exit; done")
+	// Under some of these limits, an arena for each thread would leave no room for the next thread's stack.
+	rig.Shell(t, "/", "for limit in $(seq 1000000 -2000 880000); do ulimit -v $limit; "+shipped+" --version >/dev/null || exit; done")
 	for _, limit := range []string{"-v 1000000", "-d 250000"} {
 		server, m := rig.Serve(t), rig.NewMountPoint(t)
 		said := rig.Exec(t, "sh", "-c", "ulimit "+limit+`; exec "$@"`, "-", shipped, "mount", server.Source, m.Dir, "-o", server.Options)
