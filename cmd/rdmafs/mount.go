@@ -18,6 +18,7 @@ import (
 	"rdmafs/internal/cli/manual"
 	"rdmafs/internal/daemon"
 	"rdmafs/internal/daemon/mounts"
+	"rdmafs/internal/daemon/scope"
 	"rdmafs/internal/nfs/attach"
 	"rdmafs/internal/options"
 	"rdmafs/internal/sys/reexec"
@@ -117,6 +118,11 @@ func mount(ctx context.Context, config daemon.Config, foreground bool) error {
 	}
 	if config.Dir, err = checkMount(config, settings); err != nil {
 		return err
+	}
+	if !foreground && !handed {
+		if err := scope.LeaveSession(ctx, config.Dir); err != nil {
+			config.Log.Warnf("the daemon stays in this login session, so a shutdown may end it before the programs that use it; mount with systemctl instead: %v", err)
+		}
 	}
 	dismissWatcher := func() {}
 	if settings.Daemon.AutoUnmount {
