@@ -6,6 +6,7 @@ package scope
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -36,16 +37,18 @@ func LeaveSession(ctx context.Context, dir string) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	manager, err := systemd.NewWithContext(ctx)
-	if errors.Is(err, os.ErrNotExist) { // A chroot or a container sees the session's cgroup, but has no systemd to ask.
-		return nil
+	if errors.Is(err, os.ErrNotExist) || errors.Is(err, os.ErrPermission) {
+		return nil // A chroot or a container sees the session's cgroup, but has no systemd that it may ask.
 	}
 	if err != nil {
 		return err
 	}
 	defer manager.Close()
 
-	name, ended := fmt.Sprintf("rdmafs-%d.scope", os.Getpid()), make(chan string, 1)
-	if _, err := manager.StartTransientUnitContext(ctx, name, "fail", []systemd.Property{
+	name := "rdmafs-" + rand.Text()[:8] + ".scope" // A process ID can repeat in another PID namespace.
+	ended := make(chan string, 1)
+	// The order is for stopping. With "ignore-dependencies", the start does not wait for a target that is still coming up.
+	if _, err := manager.StartTransientUnitContext(ctx, name, "ignore-dependencies", []systemd.Property{
 		systemd.PropDescription(fmt.Sprintf("rdmafs mount on %q", dir)),
 		systemd.PropPids(0), // Zero is the caller, whose number may differ in systemd's PID namespace.
 		systemd.PropAfter("network.target", "remote-fs-pre.target"),
@@ -67,7 +70,8 @@ func LeaveSession(ctx context.Context, dir string) error {
 
 // stoppedFirst returns the units that a shutdown is to stop before the daemon.
 func stoppedFirst(ctx context.Context, manager *systemd.Conn, dir string) []string {
-	units := []string{"systemd-user-sessions.service", "remote-fs.target"}
+	// logind orders every session but root's against systemd-user-sessions.service, so root's slice is named too.
+	units := []string{"systemd-user-sessions.service", "user-0.slice", "remote-fs.target"}
 	// A service with RequiresMountsFor= is ordered against the mount's unit alone. Unless fstab says _netdev,
 	// systemd takes that unit for a local disk's and stops it after the network, so waiting for it would make a cycle.
 	mount := unit.UnitNamePathEscape(dir) + ".mount"

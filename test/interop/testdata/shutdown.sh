@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# shutdown.sh NAME boots a small system under systemd, in namespaces of its own, and shuts it down while three programs use
-# root's mounts. It runs in the lab, beside ./rdmafs, and prints what the units said and what reached the directory NAME of the export.
+# shutdown.sh NAME UID boots a small system under systemd, in namespaces of its own, and shuts it down while a service and
+# two of UID's sessions use root's mounts. It runs in the lab, beside ./rdmafs, and prints what the units said and what
+# reached the directory NAME of the export.
 set -euo pipefail
-export N=$1
+N=$1 uid=$2
 self=$(realpath "$0") top=$(dirname "$(realpath "$0")")
 cd "$top"
 source=127.0.0.1:/export/$N options=vers=4.2,proto=tcp,loglevel=warn
@@ -11,7 +12,7 @@ outside() {
   mkdir "/srv/export/$N" cgroups
   mount -t cgroup2 none cgroups
   mkdir "cgroups/$N"
-  (echo $BASHPID >"cgroups/$N/cgroup.procs" && exec timeout -s KILL 400 unshare --pid --kill-child --mount-proc --cgroup bash "$self" "$N" boot) || cat log
+  (echo $BASHPID >"cgroups/$N/cgroup.procs" && exec timeout -s KILL 400 unshare --pid --kill-child --mount-proc --cgroup bash "$self" "$N" "$uid" boot) || cat log
   find "cgroups/$N" -depth -type d -delete
   grep -i 'ordering cycle' log || true
   cat said
@@ -30,9 +31,9 @@ boot() {
   cp /lib/systemd/system/{{exit,final,shutdown,umount,network,network-online,remote-fs,remote-fs-pre,local-fs}.target,systemd-exit.service,dbus.{socket,service}} units
   for target in default basic sysinit; do printf '[Unit]\nWants=local-fs.target\nAfter=local-fs.target\nConflicts=shutdown.target\n' >units/$target.target; done
   ln -s ../remote-fs.target ../dbus.service units/default.target.wants/
-  service network $'Wants=network.target\nBefore=network.target' RemainAfterExit=yes "ExecStop=bash $self $N network_stops"
+  service network $'Wants=network.target\nBefore=network.target' RemainAfterExit=yes "ExecStop=bash $self $N $uid network_stops"
   service systemd-user-sessions 'After=remote-fs.target network.target' RemainAfterExit=yes ExecStop=true
-  service root 'After=systemd-user-sessions.service dbus.service' "ExecStart=bash $self $N administer" "ExecStopPost=systemctl --no-block start exit.target"
+  service root 'After=systemd-user-sessions.service dbus.service' "ExecStart=bash $self $N $uid administer" "ExecStopPost=systemctl --no-block start exit.target"
   cp /lib/systemd/system-generators/systemd-fstab-generator generators
   ln -s "$top/rdmafs" sbin/mount.rdmafs
   echo "$source $top/fstab-mount rdmafs noauto,_netdev,$options 0 0" >fstab
@@ -48,16 +49,23 @@ boot() {
   container=lab exec /lib/systemd/systemd --log-target=console --show-status=no
 }
 
-# session NUMBER COMMAND... runs a command in the unit that logind makes for a login.
-session() { systemd-run --quiet --scope --slice user-0 --unit "session-$1" -p After=systemd-user-sessions.service -p TimeoutStopSec=300 "${@:2}"; }
+# session COMMAND... runs a command in a unit like the one that logind makes for a login. Root's is ordered after nothing.
+session() {
+  local order=(-p After=systemd-user-sessions.service)
+  ((uid)) || order=()
+  systemd-run --quiet --scope --slice "user-$uid" "${order[@]}" -p TimeoutStopSec=300 "$@" 2>&1
+}
 
 administer() {
-  session 1 mount "$top/fstab-mount"
-  session 2 ./rdmafs mount "$source" hand-mount -o "$options,auto_unmount"
-  session 3 bash "$self" "$N" save fstab-mount/session-fstab &
-  session 4 bash "$self" "$N" save hand-mount/session-by-hand &
+  # A target that never finishes starting must not hold a mount up.
+  systemd-run --quiet --no-block --unit slow -p Type=oneshot -p Wants=remote-fs-pre.target -p Before=remote-fs-pre.target sleep infinity
+  session ./rdmafs mount "$source" hand-mount -o "$options,auto_unmount"
+  systemctl stop slow
+  session mount "$top/fstab-mount"
+  session bash "$self" "$N" "$uid" save fstab-mount/session-fstab &
+  session bash "$self" "$N" "$uid" save hand-mount/session-by-hand &
   # This one takes longest, and is ordered only against its mount.
-  systemd-run --quiet -p RequiresMountsFor="$top/fstab-mount" -p KillMode=mixed -p TimeoutStopSec=300 bash "$self" "$N" save fstab-mount/service 6
+  systemd-run --quiet -p RequiresMountsFor="$top/fstab-mount" -p KillMode=mixed -p TimeoutStopSec=300 bash "$self" "$N" "$uid" save fstab-mount/service 6
   until [[ -e session-fstab.ready && -e session-by-hand.ready && -e service.ready ]]; do sleep 0.2; done
 }
 
@@ -74,4 +82,4 @@ save() {
 
 network_stops() { echo "daemons left when the network stops: $(pgrep -cx rdmafs)"; }
 
-"${2:-outside}" "${@:3}"
+"${3:-outside}" "${@:4}"
