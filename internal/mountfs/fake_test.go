@@ -42,6 +42,8 @@ type fakeServer struct {
 	// short makes it move only part of what is asked. refuse is the error of each WRITE.
 	short  bool
 	refuse error
+	// bareReads leaves the attributes out of a READ's reply, as on version 4.
+	bareReads bool
 	// removed says that "f" has no name left, though its handle still works. oldLinks keeps that out of its link count.
 	removed, oldLinks bool
 	// gone has the server refuse to read "f". atime is its access time, in seconds after its last change.
@@ -268,7 +270,10 @@ func (f fakeFile) Read(_ context.Context, offset uint64, into buf.Span) (result 
 		rest := f.data[min(int(offset), len(f.data)):]
 		n := copy(into.Bytes[:f.portion(into.Len())], rest)
 		f.readBytes += n
-		result = nfs.ReadResult{Count: n, EOF: n == len(rest), Update: nfs.Update{After: f.attr("f")}}
+		result = nfs.ReadResult{Count: n, EOF: n == len(rest)}
+		if !f.bareReads {
+			result.After = f.attr("f")
+		}
 	})
 	return result, err
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -117,6 +118,51 @@ func TestGrowthReachesTheKernelIfTheFileShrinksWhileItsPagesAreDropped(t *testin
 		time.Sleep(time.Second)
 		resize(200)
 		close(kernel.unblocked)
+		synctest.Wait()
+		if !slices.Contains(kernel.told, "size 200") {
+			t.Errorf("the kernel was told only %q", kernel.told)
+		}
+	})
+}
+
+func TestGrowthReachesTheKernelAfterOnlyAReadHasSeenTheFileShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, f, kernel := openWatched(t)
+		close(kernel.unblocked)
+		server.with(func() { server.bareReads = true })
+		size := int(f.node.Size())
+		server.replace(make([]byte, 1))
+		data, err := f.Read(t.Context(), 0, size, 0, nil)
+		must(t, err)
+		defer data.Release()
+		if data.Len() != 1 {
+			t.Fatalf("read %d bytes, want 1", data.Len())
+		}
+		server.replace(make([]byte, size))
+		must(t, f.node.Revalidate(t.Context(), nil))
+		_, err = f.Stat(t.Context())
+		must(t, err)
+		synctest.Wait()
+		if want := fmt.Sprint("size ", size); !slices.Contains(kernel.told, want) {
+			t.Errorf("the kernel was told only %q, want %q", kernel.told, want)
+		}
+	})
+}
+
+func TestGrowthReachesTheKernelAfterAWriteBeyondTheEndHasFailed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, f, kernel := openWatched(t)
+		close(kernel.unblocked)
+		killed, kill := context.WithCancel(t.Context())
+		kill()
+		if f.Write(killed, 299, buf.Wrap([]byte("!")), syscall.O_DSYNC) == nil {
+			t.Fatal("the write has succeeded")
+		}
+		must(t, f.Sync(t.Context()))
+		server.replace(make([]byte, 200))
+		must(t, f.node.Revalidate(t.Context(), nil))
+		_, err := f.Stat(t.Context())
+		must(t, err)
 		synctest.Wait()
 		if !slices.Contains(kernel.told, "size 200") {
 			t.Errorf("the kernel was told only %q", kernel.told)

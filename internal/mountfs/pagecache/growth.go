@@ -31,6 +31,9 @@ func (i *Inode) Outgrown() (outgrown bool) {
 // Shown notes that the kernel may take the file to be this long.
 func (i *Inode) Shown(size uint64) { i.with(func() { i.size = max(i.size, size) }) }
 
+// MayHoldOnly notes that the kernel may take the file to be this short, whatever it has been shown. It is then given the size again.
+func (i *Inode) MayHoldOnly(size uint64) { i.with(func() { i.size = min(i.size, size) }) }
+
 // Shrank notes that the kernel is about to learn of a smaller size. If another client has set that, the kernel may miss it.
 func (i *Inode) Shrank(size uint64, elsewhere bool) {
 	i.with(func() { i.size, i.cutShort = min(i.size, size), i.cutShort || elsewhere })

@@ -21,7 +21,7 @@ type Inode struct {
 
 	// Nothing is locked under mu.
 	mu sync.Mutex
-	// size is the largest that the kernel may hold, while the file is open.
+	// size is what the kernel is taken to hold, while the file is open. A larger one has to be announced.
 	size uint64
 	// The kernel's pages date from the version cached.
 	version, cached Version
