@@ -125,47 +125,56 @@ func TestGrowthReachesTheKernelIfTheFileShrinksWhileItsPagesAreDropped(t *testin
 	})
 }
 
-func TestGrowthReachesTheKernelAfterOnlyAReadHasSeenTheFileShort(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server, f, kernel := openWatched(t)
-		close(kernel.unblocked)
-		server.with(func() { server.bareReads = true })
-		size := int(f.node.Size())
-		server.replace(make([]byte, 1))
-		data, err := f.Read(t.Context(), 0, size, 0, nil)
-		must(t, err)
-		defer data.Release()
-		if data.Len() != 1 {
-			t.Fatalf("read %d bytes, want 1", data.Len())
-		}
-		server.replace(make([]byte, size))
-		must(t, f.node.Revalidate(t.Context(), nil))
-		_, err = f.Stat(t.Context())
-		must(t, err)
-		synctest.Wait()
-		if want := fmt.Sprint("size ", size); !slices.Contains(kernel.told, want) {
-			t.Errorf("the kernel was told only %q, want %q", kernel.told, want)
-		}
-	})
-}
+func TestTheKernelIsGivenASizeThatItHasLost(t *testing.T) {
+	losses := map[string]func(*testing.T, *fakeServer, *file){
+		"a short read": func(t *testing.T, server *fakeServer, f *file) {
+			server.with(func() { server.bareReads = true })
+			server.replace(make([]byte, 1))
+			data, err := f.Read(t.Context(), 0, 100, 0, nil)
+			must(t, err)
+			defer data.Release()
+			if data.Len() != 1 {
+				t.Fatalf("read %d bytes, want 1", data.Len())
+			}
+		},
+		"a failed write that reaches the server": func(t *testing.T, _ *fakeServer, f *file) {
+			killed, kill := context.WithCancel(t.Context())
+			kill()
+			if f.Write(killed, 299, buf.Wrap([]byte("!")), syscall.O_DSYNC) == nil {
+				t.Fatal("the write has succeeded")
+			}
+			must(t, f.Sync(t.Context()))
+		},
+	}
+	for name, lose := range losses {
+		for _, reopens := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s, reopened %v", name, reopens), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					server, fs := mountFake(t, 1, "")
+					server.replace(make([]byte, 100))
+					f := openFake(t, fs)
+					defer func() { f.Release() }()
+					kernel := &watchedKernel{unblocked: make(chan struct{})}
+					close(kernel.unblocked)
+					fs.Attach(kernel)
 
-func TestGrowthReachesTheKernelAfterAWriteBeyondTheEndHasFailed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server, f, kernel := openWatched(t)
-		close(kernel.unblocked)
-		killed, kill := context.WithCancel(t.Context())
-		kill()
-		if f.Write(killed, 299, buf.Wrap([]byte("!")), syscall.O_DSYNC) == nil {
-			t.Fatal("the write has succeeded")
+					lose(t, server, f)
+					server.replace(make([]byte, 100))
+					must(t, f.node.Revalidate(t.Context(), nil))
+					if reopens {
+						f.Release()
+						time.Sleep(time.Second) // The closing ends in the background.
+						f = openFake(t, fs)
+					} else {
+						_, err := f.Stat(t.Context())
+						must(t, err)
+					}
+					synctest.Wait()
+					if !slices.Contains(kernel.told, "size 100") {
+						t.Errorf("the kernel was told only %q", kernel.told)
+					}
+				})
+			})
 		}
-		must(t, f.Sync(t.Context()))
-		server.replace(make([]byte, 200))
-		must(t, f.node.Revalidate(t.Context(), nil))
-		_, err := f.Stat(t.Context())
-		must(t, err)
-		synctest.Wait()
-		if !slices.Contains(kernel.told, "size 200") {
-			t.Errorf("the kernel was told only %q", kernel.told)
-		}
-	})
+	}
 }

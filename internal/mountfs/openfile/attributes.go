@@ -112,6 +112,7 @@ func Change(ctx context.Context, n *inode.Inode, does Effect, call func() (nfs.U
 		c.ahead.Invalidate()
 	}
 	if err != nil && ctx.Err() != nil && does == AltersData { // It goes on, though the kernel is told that it failed.
+		n.Kernel.DoubtSize()
 		n.DropData()
 	}
 	return sent, n.Record(attr.Reply{Update: update, Sent: sent, IsOurChange: true}, err)

@@ -66,7 +66,7 @@ func (f *File) readOnce(ctx context.Context, offset uint64, length int, flags in
 		return nil, err
 	}
 	if !r.direct && data.Len() < r.expected { // The kernel takes a short read for the end, though no attributes may ever show that size.
-		f.inode.Kernel.MayHoldOnly(offset + uint64(data.Len()))
+		f.inode.Kernel.DoubtSize()
 	}
 	if !r.direct && offset+uint64(length) >= r.size {
 		f.inode.Kernel.ReadToEnd(f.version)

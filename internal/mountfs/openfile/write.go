@@ -15,7 +15,7 @@ func (f *File) Write(ctx context.Context, offset uint64, data buf.Span, flags in
 	f.inode.Kernel.Shown(offset + uint64(data.Len()))
 	err := f.write(ctx, offset, data, flags)
 	if err != nil {
-		f.inode.Kernel.MayHoldOnly(0) // It keeps whatever size it had, even if the data has reached the server.
+		f.inode.Kernel.DoubtSize() // The kernel keeps the size that it had, even if the data has reached the server.
 		f.failedDirectly.Store(flags&syscall.O_DIRECT != 0)
 		f.failed.Store(true)
 	}

@@ -31,8 +31,8 @@ func (i *Inode) Outgrown() (outgrown bool) {
 // Shown notes that the kernel may take the file to be this long.
 func (i *Inode) Shown(size uint64) { i.with(func() { i.size = max(i.size, size) }) }
 
-// MayHoldOnly notes that the kernel may take the file to be this short, whatever it has been shown. It is then given the size again.
-func (i *Inode) MayHoldOnly(size uint64) { i.with(func() { i.size = min(i.size, size) }) }
+// DoubtSize notes that the kernel may hold a smaller size than it has been shown. That lasts, through any close, until the size is announced.
+func (i *Inode) DoubtSize() { i.with(func() { i.sizeInDoubt = true }) }
 
 // Shrank notes that the kernel is about to learn of a smaller size. If another client has set that, the kernel may miss it.
 func (i *Inode) Shrank(size uint64, elsewhere bool) {
@@ -49,7 +49,7 @@ func (i *Inode) TakeCutShort() (cut bool) {
 func (i *Inode) lags(size uint64) bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	return i.open && (size > i.size || i.outgrown && size > 0)
+	return i.open && (size > i.size || (i.outgrown || i.sizeInDoubt) && size > 0)
 }
 
 // WithholdEntry makes the kernel ignore the attributes in the entry that it is waiting for, and ask again,
@@ -85,6 +85,11 @@ func (i *Inode) extend(kernel vfs.Kernel, f File) {
 	if !i.lags(size) {
 		return
 	}
+	i.with(func() {
+		if i.sizeInDoubt { // A doubt that arises from here on is a new one. The zero makes other requests wait until the kernel has the size.
+			i.size, i.sizeInDoubt = 0, false
+		}
+	})
 	kernel.Extend(i.id, size)
 	i.with(func() { i.size, i.outgrown = max(i.size, size), false })
 	if f.Size() > size {

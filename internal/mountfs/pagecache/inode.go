@@ -31,9 +31,9 @@ type Inode struct {
 	open, mappable bool
 	// staleAttributes says that the kernel may hold older ones, and outgrown a smaller size than another client has given the file.
 	staleAttributes, outgrown bool
-	// cutShort says that it may hold a larger one.
-	cutShort bool
-	stores   stores
+	// cutShort says that it may hold a larger one, and sizeInDoubt a smaller one that no attributes have shown.
+	cutShort, sizeInDoubt bool
+	stores                stores
 }
 
 // Init ties the inode to its node.
