@@ -2,6 +2,7 @@ package mountfs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -11,6 +12,8 @@ import (
 	"time"
 
 	"rdmafs/internal/buf"
+	"rdmafs/internal/mountfs/openfile"
+	"rdmafs/internal/nfs"
 	"rdmafs/internal/vfs"
 )
 
@@ -177,4 +180,39 @@ func TestTheKernelIsGivenASizeThatItHasLost(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestATruncationCutsTheKernelsPagesThoughAnotherClientExtendsTheFileAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, f, kernel := openWatched(t)
+		close(kernel.unblocked)
+		stat, err := openfile.SetAttr(t.Context(), f.node, nil, nfs.SetAttr{Size: new(uint64(10))}, func() (nfs.Update, error) {
+			server.replace(make([]byte, 100))
+			return nfs.Update{}, nil
+		})
+		must(t, err)
+		if stat.Size != 10 || stat.Fresh != 0 {
+			t.Errorf("the kernel is to hold a size of %d for %v, want 10 for no time", stat.Size, stat.Fresh)
+		}
+		_, err = f.Stat(t.Context())
+		must(t, err)
+		synctest.Wait()
+		if !slices.Contains(kernel.told, "size 100") {
+			t.Errorf("the kernel was told only %q", kernel.told)
+		}
+	})
+}
+
+func TestAnOpenRefreshesTheSizeOfAFileThatWasCutShortDuringOurWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, f, kernel := openWatched(t)
+		close(kernel.unblocked)
+		must(t, f.Write(t.Context(), 0, buf.Wrap([]byte("!")), 0))
+		server.replace(make([]byte, 50))
+		must(t, f.Sync(t.Context()))
+		if again, err := f.fs.Open(t.Context(), nil, f.node.ID, syscall.O_RDWR, false); !errors.Is(err, syscall.ESTALE) {
+			again.Release()
+			t.Errorf("the open gave %v, want ESTALE, so that the kernel looks the file up again", err)
+		}
+	})
 }

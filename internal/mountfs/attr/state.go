@@ -127,7 +127,7 @@ func (s *State) Merge(r Reply, c Circumstances) (outdated Outdated) {
 func (s *State) noteChange(r Reply, unsafeEnd uint64) (outdated Outdated) {
 	before, after, writing := &s.Attr, r.After, unsafeEnd > 0
 	outdated.Outgrew = after.Size > max(before.Size, unsafeEnd) && (writing || !r.IsOurChange)
-	outdated.Shrank = after.Size < before.Size && !writing
+	outdated.Shrank = max(after.Size, unsafeEnd) < before.Size
 	ownersChanged := after.Mode != before.Mode || after.UID != before.UID || after.GID != before.GID
 	onlyOurs := r.IsOurChange && r.HasBefore && r.Before == before.Change // The server vouches that nothing else happened.
 	if onlyOurs && !ownersChanged {

@@ -23,11 +23,12 @@ func (m *Mount) lifetimeOf(kind nfs.FileType) options.Lifetime {
 func (n *Inode) Merge(reply attr.Reply, then func(*attr.State)) {
 	m := n.Mount
 	n.With(func(s *attr.State) {
-		outdated := s.Merge(reply, attr.Circumstances{Clock: &m.Clock, Lifetime: m.lifetimeOf(n.Kind), UnsafeEnd: n.UnsafeEnd(), Immutable: m.Settings().Immutable})
+		unsafeEnd := n.UnsafeEnd()
+		outdated := s.Merge(reply, attr.Circumstances{Clock: &m.Clock, Lifetime: m.lifetimeOf(n.Kind), UnsafeEnd: unsafeEnd, Immutable: m.Settings().Immutable})
 		if outdated.Outgrew {
 			n.Kernel.Outgrew()
-		} else if outdated.Shrank {
-			n.Kernel.Shrank(s.Attr.Size, !reply.IsOurChange)
+		} else if outdated.Shrank { // No write of ours shortens a file, so one that shows that has met another client's truncation.
+			n.Kernel.Shrank(max(s.Attr.Size, unsafeEnd), unsafeEnd > 0 || !reply.IsOurChange)
 		}
 		if outdated.Names {
 			n.invalidateNames()

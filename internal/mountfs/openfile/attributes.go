@@ -75,9 +75,14 @@ func SetAttr(ctx context.Context, n *inode.Inode, who *nfs.Identity, change nfs.
 	stat := n.AttributesAfter(ctx, who, sent)
 	if change.Size == nil {
 		AnnounceGrowth(ctx, n)
-	} else { // The kernel writes no page during a truncation, so it could drop none.
-		n.Kernel.Shown(stat.Size)
+		return stat, nil
 	}
+	// The kernel writes no page during a truncation, so it could drop none, and no growth can be announced now.
+	if stat.Size > *change.Size { // Another client has extended the file since. The kernel would keep the pages that were cut off.
+		stat.Size, stat.Fresh = *change.Size, 0
+		n.Kernel.DoubtSize()
+	}
+	n.Kernel.Shown(stat.Size)
 	return stat, nil
 }
 
