@@ -135,16 +135,26 @@ func (j *judge) checkNames(c *history.Call) {
 // expiryLag is how long the daemon may take to have the kernel drop a name.
 const expiryLag = 10 * time.Millisecond
 
-// expiredAfter returns when the kernel has dropped a name that a rename left wrong. That waits while its directory is locked.
-// An open cannot wait so long, since the daemon checks its name.
+// expiredAfter returns when the kernel has dropped a name that a rename left wrong. The daemon waits for the calls that are under way
+// in its directory, and the kernel then for those that have taken the directory's lock meanwhile. An open cannot wait so long, since the daemon checks its name.
 func (j *judge) expiredAfter(rename, c *history.Call) time.Time {
 	at := rename.End.Add(expiryLag)
+	if c.Kind == history.Open {
+		return at
+	}
+	sent := j.endOfCallsIn(rename.To.Dir, c, at)
+	return later(at, j.endOfCallsIn(rename.To.Dir, c, sent).Add(expiryLag))
+}
+
+// endOfCallsIn returns when those calls in a directory have ended that c's client had begun by a time. It leaves out c.
+func (j *judge) endOfCallsIn(dir int, c *history.Call, begunBy time.Time) (end time.Time) {
 	for _, other := range j.Calls {
-		if c.Kind != history.Open && other != c && other.Client == c.Client && other.Through == nil && other.Start.Before(rename.End.Add(expiryLag)) {
-			at = later(at, other.End.Add(expiryLag))
+		inDirectory := other.Path.Dir == dir || other.To.Dir == dir && changesName(other, other.To)
+		if inDirectory && other != c && other.Client == c.Client && other.Through == nil && other.Start.Before(begunBy) {
+			end = later(end, other.End)
 		}
 	}
-	return at
+	return end
 }
 
 // renamed is a question to hasJustRenamed.
