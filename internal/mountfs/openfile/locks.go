@@ -30,6 +30,7 @@ func (f *File) Lock(ctx context.Context, lock vfs.Lock, interrupt <-chan struct{
 	// The lock is held whatever this says. After a failure the attributes stay in doubt, and the pages are dropped.
 	err = n.Revalidate(ctx, f.who)
 	namespace.Distrust(ctx, n, links, err != nil)
+	n.Kernel.AnnounceGrowth(ctx, c)
 	_, proven := n.Kernel.Version()
 	n.With(func(s *attr.State) {
 		if proven = proven && n.UnsafeEnd() == 0 && s.ProvesData(n.Mount.ChangeCounts(&s.Attr)); !proven {
