@@ -1,10 +1,13 @@
 package fusefs
 
 import (
+	"context"
+
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"rdmafs/internal/buf"
 	"rdmafs/internal/sys/memory"
+	"rdmafs/internal/sys/process"
 	"rdmafs/internal/vfs"
 )
 
@@ -15,6 +18,7 @@ type Peer interface {
 	Notify(parts ...[]byte)
 	BeingKilled(thread int) bool
 	CreatesNothing(thread int) bool
+	TruncatorOf(ctx context.Context, thread int) process.Truncator
 	SpareMemory(thread int) memory.Spare
 }
 
@@ -25,7 +29,7 @@ type Connection struct{ dispatcher *dispatcher }
 func Connect(volume vfs.Volume, peer Peer) *Connection {
 	s := newServer(volume)
 	f := s.raw
-	f.waiters.beingKilled, f.createsNothing = peer.BeingKilled, peer.CreatesNothing
+	f.waiters.beingKilled, f.createsNothing, f.truncatorOf = peer.BeingKilled, peer.CreatesNothing, peer.TruncatorOf
 	f.kernel, f.readers = &kernel{waiters: &f.waiters, notifyPeer: peer.Notify, spare: peer.SpareMemory, bypassed: volume.Settings.DirectIO}, newReaders[*message](nil)
 	f.readers.reading.Store(1) // Each request comes on a goroutine of its own, so no worker is ever called in.
 	volume.Attach(f.kernel)

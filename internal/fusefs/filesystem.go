@@ -30,6 +30,7 @@ type filesystem struct {
 	retries *retries
 	// createsNothing reports whether a thread is seen to be in a system call that makes no name.
 	createsNothing func(thread int) bool
+	truncatorOf    func(ctx context.Context, thread int) process.Truncator
 	// doneChannels holds those of requests that were never cancelled.
 	doneChannels sync.Pool
 
@@ -65,7 +66,8 @@ func newFilesystem(fs vfs.Volume) *filesystem {
 	}
 	f.busy = busy.New(func(node uint64) string { return fs.Path(vfs.NodeID(node)) })
 	f.waiters.stopping, f.waiters.beingKilled = &f.stopping, process.BeingKilled
-	f.createsNothing, f.doneChannels.New = process.CreatesNothing, func() any { return make(chan struct{}) }
+	f.createsNothing, f.truncatorOf = process.CreatesNothing, process.TruncatorOf
+	f.doneChannels.New = func() any { return make(chan struct{}) }
 	f.life, f.end = context.WithCancel(context.Background())
 	return f
 }

@@ -9,6 +9,7 @@ import (
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
 
 	"rdmafs/internal/buf"
+	"rdmafs/internal/sys/process"
 	"rdmafs/internal/vfs"
 )
 
@@ -45,6 +46,9 @@ func (r *request) who() *vfs.Identity {
 }
 
 func (r *request) createsNothing() bool { return r.fs.createsNothing(int(r.caller.Pid)) }
+
+// Truncator implements vfs.Request.
+func (r *request) Truncator() process.Truncator { return r.fs.truncatorOf(r, int(r.caller.Pid)) }
 
 // AnnounceWait implements wait.Announcer: another goroutine reads the next request.
 func (r *request) AnnounceWait() {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"rdmafs/internal/buf"
+	"rdmafs/internal/sys/process"
 	"rdmafs/internal/vfs"
 )
 
@@ -42,11 +43,14 @@ func openWatched(t *testing.T) (*fakeServer, *file, *watchedKernel) {
 // placed is a request of the kernel's.
 type placed struct {
 	context.Context
-	place uint64
+	place     uint64
+	truncator process.Truncator
 }
 
 func (p placed) Place() uint64 { return p.place }
 func (placed) Caller() int     { return 0 }
+
+func (p placed) Truncator() process.Truncator { return p.truncator }
 
 func TestPagesAreDroppedAfterAWriteThatAReadHasOvertaken(t *testing.T) {
 	type read struct{ place, offset uint64 }
@@ -66,11 +70,11 @@ func TestPagesAreDroppedAfterAWriteThatAReadHasOvertaken(t *testing.T) {
 				_, f, kernel := openWatched(t)
 				close(kernel.unblocked)
 				for _, r := range test.reads {
-					data, err := f.Read(placed{t.Context(), r.place}, r.offset, 10, 0, nil)
+					data, err := f.Read(placed{Context: t.Context(), place: r.place}, r.offset, 10, 0, nil)
 					must(t, err)
 					data.Release()
 				}
-				must(t, f.Write(placed{t.Context(), 10}, 0, buf.Span{Bytes: []byte("0123456789")}, 0))
+				must(t, f.Write(placed{Context: t.Context(), place: 10}, 0, buf.Span{Bytes: []byte("0123456789")}, 0))
 				kernel.expect(t, test.want...)
 			})
 		})
@@ -109,13 +113,13 @@ func TestPagesAreDroppedIfAnotherThreadMayHaveReadThemDuringAWrite(t *testing.T)
 				_, f, kernel := openWatched(t)
 				close(kernel.unblocked)
 				for _, r := range test.reads {
-					data, err := f.Read(threaded{placed{t.Context(), 8}, r.thread}, r.offset, 10, 0, nil)
+					data, err := f.Read(threaded{placed{Context: t.Context(), place: 8}, r.thread}, r.offset, 10, 0, nil)
 					must(t, err)
 					data.Release()
 				}
-				f.FilledPages(threaded{placed{t.Context(), 10}, writer}, 0, 10)
+				f.FilledPages(threaded{placed{Context: t.Context(), place: 10}, writer}, 0, 10)
 				kernel.expect(t, test.want...)
-				f.FilledPages(threaded{placed{t.Context(), 12}, writer}, 0, 10)
+				f.FilledPages(threaded{placed{Context: t.Context(), place: 12}, writer}, 0, 10)
 				kernel.expect(t)
 			})
 		})
@@ -130,9 +134,9 @@ func TestAReadUnderWayIncludesTheWriteThatItHasOvertaken(t *testing.T) {
 		defer writer.Wait()
 		writer.Go(func() {
 			time.Sleep(time.Nanosecond)
-			must(t, f.Write(placed{t.Context(), 10}, 0, buf.Span{Bytes: []byte("new")}, 0))
+			must(t, f.Write(placed{Context: t.Context(), place: 10}, 0, buf.Span{Bytes: []byte("new")}, 0))
 		})
-		data, err := f.Read(placed{t.Context(), 12}, 0, 3, 0, nil)
+		data, err := f.Read(placed{Context: t.Context(), place: 12}, 0, 3, 0, nil)
 		must(t, err)
 		defer data.Release()
 		if got := string(data[0].Bytes); got != "new" {

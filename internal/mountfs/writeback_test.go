@@ -12,6 +12,7 @@ import (
 	"rdmafs/internal/buf"
 	"rdmafs/internal/mountfs/inode"
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/sys/process"
 )
 
 func TestAWriterThatKeepsOverwritingDoesNotStarveAFlush(t *testing.T) {
@@ -65,26 +66,40 @@ func TestAwaitClosedWaitsOnlyForReleasedFiles(t *testing.T) {
 	})
 }
 
-func TestATruncationAfterAFailedWriteIsRefusedOnceIfItCouldCutOthersData(t *testing.T) {
-	for _, c := range []struct {
-		flags  int
-		others bool
-		want   error
-	}{{syscall.O_DSYNC, false, nil}, {syscall.O_DSYNC, true, syscall.EINTR}, {syscall.O_DIRECT, false, syscall.EINTR}} {
-		synctest.Test(t, func(t *testing.T) {
-			server, fs := mountFake(t, 1, "")
-			server.replace([]byte("old"))
-			f, empty := openFake(t, fs), nfs.SetAttr{Size: new(uint64(0))}
-			if c.others {
+func TestATruncationThatMayBeTheKernelsOwnIsRefused(t *testing.T) {
+	const direct, waits = syscall.O_DIRECT, syscall.O_DSYNC
+	for name, c := range map[string]struct {
+		flags         int
+		bypassesPages bool
+		by            process.Truncator
+		size          uint64
+		first, second error
+	}{
+		"after a direct write":                  {flags: direct, by: process.EitherTruncates, first: syscall.EINTR},
+		"after one that bypasses the pages":     {flags: waits, bypassesPages: true, by: process.EitherTruncates, first: syscall.EINTR},
+		"that would extend the file":            {flags: direct, by: process.EitherTruncates, size: 100, first: syscall.EINTR},
+		"that is seen to be the kernel's":       {flags: direct, by: process.KernelTruncates, first: syscall.EINTR, second: syscall.EINTR},
+		"but not after a write through pages":   {flags: waits, by: process.EitherTruncates},
+		"nor if it is seen to be the program's": {flags: direct, by: process.ProgramTruncates},
+		"nor if it changes nothing":             {flags: direct, by: process.KernelTruncates, size: uint64(len("old and theirs"))},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				server, fs := mountFake(t, 1, "")
+				server.replace([]byte("old"))
+				f := openFake(t, fs)
 				server.replace([]byte("old and theirs"))
-			}
-			server.with(func() { server.refuse = syscall.EDQUOT })
-			wantErrno(t, f.Write(t.Context(), 3, buf.Wrap([]byte("ours")), c.flags), syscall.EDQUOT)
-			for _, want := range []error{c.want, nil} {
-				if _, err := f.SetAttr(t.Context(), empty); !errors.Is(err, want) {
-					t.Errorf("%+v: got the error %v, want %v", c, err, want)
+				server.with(func() { server.refuse = syscall.EDQUOT })
+				wantErrno(t, f.Write(t.Context(), 20, buf.Wrap([]byte("ours")), c.flags), syscall.EDQUOT)
+				if c.bypassesPages {
+					f.BypassedPages(t.Context(), 20, len("ours"))
 				}
-			}
+				for _, want := range []error{c.first, c.second} {
+					if _, err := f.SetAttr(placed{Context: t.Context(), truncator: c.by}, nfs.SetAttr{Size: &c.size}); !errors.Is(err, want) {
+						t.Errorf("got the error %v, want %v", err, want)
+					}
+				}
+			})
 		})
 	}
 }

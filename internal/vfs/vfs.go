@@ -10,6 +10,7 @@ import (
 	"rdmafs/internal/options"
 	"rdmafs/internal/stats"
 	"rdmafs/internal/sys/memory"
+	"rdmafs/internal/sys/process"
 	"rdmafs/internal/warming"
 )
 
@@ -120,6 +121,16 @@ type Request interface {
 	Place() uint64
 	// Caller is the thread that has made it, or 0.
 	Caller() int
+	// Truncator says who wants the truncation that it asks for.
+	Truncator() process.Truncator
+}
+
+// TruncatorOf takes a call that is not the kernel's for a program's own.
+func TruncatorOf(ctx context.Context) process.Truncator {
+	if r, fromKernel := ctx.(Request); fromKernel {
+		return r.Truncator()
+	}
+	return process.ProgramTruncates
 }
 
 // CallerOf returns 0 for a call that is not the kernel's.

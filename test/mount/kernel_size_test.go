@@ -10,13 +10,10 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
-	"rdmafs/internal/nfs/v3/wire"
-	"rdmafs/internal/rpc"
 	"rdmafs/internal/test/rig"
 )
 
@@ -65,39 +62,6 @@ func TestOpeningAFileThatHasGrownKeepsWhatAMappingHasChanged(t *testing.T) {
 	mapping[len(mapping)-1] = '!'
 	rig.WantFile(t, m.Path("file"), "longer!")
 	rig.Must(t, unix.Munmap(mapping))
-}
-
-func TestAFailedDirectWriteCutsNothingOff(t *testing.T) {
-	const overQuota = 69 // NFS3ERR_DQUOT
-	refuse := every(wire.Write, func(a *answer) []byte {
-		return record(a.reply[:rpc.ReplyHeaderSize], order.AppendUint32(nil, overQuota), make([]byte, 8))
-	})
-	l := newLiar(t, "")
-	failAt := func(s *scene, file *os.File, offset int64) {
-		rig.WantError(s.t, s.during(refuse, func() error {
-			_, err := file.WriteAt(s.content[offset:offset+1], offset)
-			return err
-		}), syscall.EDQUOT)
-	}
-	l.run(t, "that another client has added", func(t *testing.T, s *scene) {
-		rig.Must(t, os.Truncate(s.onServer("file"), 0))
-		file := rig.Open(t, s.path("file"), os.O_WRONLY|syscall.O_DIRECT)
-		rig.WriteFile(t, s.onServer("file"), s.content)
-		failAt(s, file, 100)
-		rig.WantFile(t, s.onServer("file"), s.content)
-	})
-	l.run(t, "unless the program truncates", func(t *testing.T, s *scene) {
-		for _, offset := range []int64{100, 10} {
-			rig.Must(t, os.Truncate(s.path("file"), 50))
-			file := rig.Open(t, s.path("file"), os.O_RDWR|syscall.O_DIRECT)
-			failAt(s, file, offset)
-			rig.Must(t, file.Truncate(5))
-			got, err := io.ReadAll(file)
-			rig.Must(t, err)
-			rig.WantBytes(t, got, s.content[:5])
-		}
-		rig.WriteFile(t, s.path("file"), s.content)
-	})
 }
 
 // readText reads to the end, wants no zeros, and returns the count.

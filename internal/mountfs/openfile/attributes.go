@@ -10,6 +10,7 @@ import (
 	"rdmafs/internal/mountfs/inode"
 	"rdmafs/internal/mountfs/moment"
 	"rdmafs/internal/nfs"
+	"rdmafs/internal/sys/process"
 	"rdmafs/internal/vfs"
 )
 
@@ -125,28 +126,26 @@ func Change(ctx context.Context, n *inode.Inode, does Effect, call func() (nfs.U
 
 // SetAttr changes the file's attributes.
 func (f *File) SetAttr(ctx context.Context, change nfs.SetAttr) (vfs.Stat, error) {
-	if change.Size != nil && f.failed.Swap(false) {
-		if stat, answered, err := checkRollback(ctx, f, *change.Size); answered {
-			return stat, err
-		}
+	if change.Size != nil && change.Mtime == nil && f.mayBeRollback(ctx) { // O_TRUNC comes with a time.
+		return f.refuseRollback(ctx, *change.Size)
 	}
 	return SetAttr(ctx, f.inode, f.who, change, func() (nfs.Update, error) { return f.opening.remote.SetAttr(ctx, change) })
 }
 
-// checkRollback answers the first truncation after a failed write, if it could cut off what other clients have written.
-// The kernel follows a failed direct or asynchronous write with a truncation to the size that it holds, however old.
-// That looks like ftruncate(2), but only a program tries again.
-func checkRollback(ctx context.Context, f *File, size uint64) (stat vfs.Stat, answered bool, err error) {
-	direct := f.failedDirectly.Swap(false)
-	if err = f.inode.Revalidate(ctx, f.who); err != nil {
-		return stat, true, err
+// mayBeRollback reports whether a truncation may be the kernel's own. When a direct or asynchronous write fails, the kernel truncates
+// the file to the size that it holds, however old, which would cut off what other clients have written. The request looks like ftruncate(2)'s.
+func (f *File) mayBeRollback(ctx context.Context) bool {
+	followsFailure, by := f.failed.Swap(false) && f.writesDirectly.Load(), vfs.TruncatorOf(ctx)
+	return by == process.KernelTruncates || by == process.EitherTruncates && followsFailure
+}
+
+// refuseRollback gives EINTR unless the file has that size already. A program then tries again, and the kernel does not.
+func (f *File) refuseRollback(ctx context.Context, size uint64) (vfs.Stat, error) {
+	if err := f.inode.Revalidate(ctx, f.who); err != nil {
+		return vfs.Stat{}, err
 	}
-	// The pieces of a direct write that did succeed hide what others have put before them.
-	if stat = f.inode.Stat(); !direct && (!f.inode.Kernel.Outgrown() || stat.Size == 0) || size > stat.Size {
-		return stat, false, nil
+	if stat := f.inode.Stat(); stat.Size == size {
+		return stat, nil
 	}
-	if size < stat.Size {
-		err = syscall.EINTR
-	}
-	return stat, true, err
+	return vfs.Stat{}, syscall.EINTR
 }

@@ -27,8 +27,8 @@ type File struct {
 	keepPages bool
 	// inUse says that the kernel has used the file.
 	inUse atomic.Bool
-	// These say that a write, and one with O_DIRECT, has failed since the size was last set.
-	failed, failedDirectly atomic.Bool
+	// failed says that a write has failed since the size was last set, and writesDirectly that one has ever bypassed the kernel's pages.
+	failed, writesDirectly atomic.Bool
 }
 
 func (fs *Files) newFile(n *inode.Inode, remote nfs.File, who *nfs.Identity, mode nfs.OpenMode) *File {

@@ -16,8 +16,10 @@ func (f *File) Write(ctx context.Context, offset uint64, data buf.Span, flags in
 	err := f.write(ctx, offset, data, flags)
 	if err != nil {
 		f.inode.Kernel.DoubtSize() // The kernel keeps the size that it had, even if the data has reached the server.
-		f.failedDirectly.Store(flags&syscall.O_DIRECT != 0)
 		f.failed.Store(true)
+	}
+	if flags&syscall.O_DIRECT != 0 {
+		f.writesDirectly.Store(true)
 	}
 	return err
 }
@@ -71,6 +73,7 @@ func (f *File) appendOffset(ctx context.Context, kernels uint64, direct bool) (u
 
 // BypassedPages implements vfs.File. The kernel drops the pages before such a write, and another open may have read them again since.
 func (f *File) BypassedPages(ctx context.Context, offset uint64, length int) {
+	f.writesDirectly.Store(true)
 	var shared bool
 	f.content.with(func() { shared = len(f.content.held) > 1 })
 	if shared {

@@ -22,12 +22,6 @@ type File interface {
 // Outgrew notes that another client has added to the file.
 func (i *Inode) Outgrew() { i.with(func() { i.outgrown = true }) }
 
-// Outgrown reports whether the kernel may have missed that.
-func (i *Inode) Outgrown() (outgrown bool) {
-	i.with(func() { outgrown = i.outgrown })
-	return outgrown
-}
-
 // Shown notes that the kernel may take the file to be this long.
 func (i *Inode) Shown(size uint64) { i.with(func() { i.size = max(i.size, size) }) }
 

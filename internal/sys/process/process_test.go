@@ -51,6 +51,21 @@ func TestCreatesNothing(t *testing.T) {
 	}
 }
 
+func TestTruncator(t *testing.T) {
+	for call, want := range map[string]Truncator{
+		callText(unix.SYS_FTRUNCATE, 0, highStack):      ProgramTruncates,
+		callText(unix.SYS_PWRITE64, 1, highStack):       KernelTruncates,
+		callText(unix.SYS_IO_SUBMIT, 0, highStack):      KernelTruncates,
+		callText(unix.SYS_IO_URING_ENTER, 0, highStack): EitherTruncates,
+		callText(unix.SYS_FTRUNCATE, 0, 0):              EitherTruncates,
+		"":                                              EitherTruncates,
+	} {
+		if got := parseCall(call).truncator(); got != want {
+			t.Errorf("%q: got %v, want %v", call, got, want)
+		}
+	}
+}
+
 func TestIntent(t *testing.T) {
 	for name, c := range map[string]struct {
 		call string

@@ -37,6 +37,12 @@ var namingCalls = append([]int{
 // sendingCalls are those that look up a socket in order to write to it.
 var sendingCalls = []int{unix.SYS_CONNECT, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG}
 
+// writingCalls are those that write to a file, and never set out to truncate it.
+var writingCalls = []int{
+	unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_PWRITE64, unix.SYS_PWRITEV, unix.SYS_PWRITEV2,
+	unix.SYS_IO_SUBMIT, unix.SYS_SPLICE, unix.SYS_SENDFILE, unix.SYS_COPY_FILE_RANGE,
+}
+
 // systemCall is what a thread waits in.
 type systemCall struct {
 	number    int
@@ -55,6 +61,17 @@ func glanceAtCall(tid int) (_ systemCall, running bool) {
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 	return unknownCall, true
+}
+
+// awaitCall is for a thread that waits for our answer, and so is bound to fall asleep.
+func awaitCall(ctx context.Context, tid int) systemCall {
+	deadline := time.Now().Add(sleepLimit)
+	call, running := glanceAtCall(tid)
+	for running && ctx.Err() == nil && time.Now().Before(deadline) {
+		time.Sleep(time.Millisecond)
+		call, running = glanceAtCall(tid)
+	}
+	return call
 }
 
 func parseCall(text string) (call systemCall) {
@@ -76,6 +93,31 @@ func CreatesNothing(tid int) bool {
 
 func (c systemCall) createsNothing() bool {
 	return c.number == unix.SYS_OPENAT && c.arguments[2]&unix.O_CREAT == 0 || slices.Contains(lookingCalls, c.number)
+}
+
+// Truncator is who wants the truncation of an open file that a thread waits for.
+type Truncator int
+
+const (
+	// EitherTruncates is for a thread that may not be traced, and for io_uring, which both writes and truncates.
+	EitherTruncates Truncator = iota
+	// ProgramTruncates is for ftruncate(2).
+	ProgramTruncates
+	// KernelTruncates is for a write, which the kernel tries to undo when it has failed.
+	KernelTruncates
+)
+
+// TruncatorOf tells that from the system call of a thread that waits for our answer.
+func TruncatorOf(ctx context.Context, tid int) Truncator { return awaitCall(ctx, tid).truncator() }
+
+func (c systemCall) truncator() Truncator {
+	switch {
+	case c.number == unix.SYS_FTRUNCATE:
+		return ProgramTruncates
+	case slices.Contains(writingCalls, c.number):
+		return KernelTruncates
+	}
+	return EitherTruncates
 }
 
 // Purpose is why a thread looks up a path.
@@ -101,16 +143,8 @@ type Intent struct {
 	Alterable bool
 }
 
-// IntentOf returns the intent of a thread that waits for our answer, and so is bound to fall asleep.
-func IntentOf(ctx context.Context, tid int) Intent {
-	deadline := time.Now().Add(sleepLimit)
-	call, running := glanceAtCall(tid)
-	for running && ctx.Err() == nil && time.Now().Before(deadline) {
-		time.Sleep(time.Millisecond)
-		call, running = glanceAtCall(tid)
-	}
-	return call.intent(tid)
-}
+// IntentOf returns the intent of a thread that waits for our answer.
+func IntentOf(ctx context.Context, tid int) Intent { return awaitCall(ctx, tid).intent(tid) }
 
 func (c systemCall) intent(tid int) Intent {
 	if flags, opens := c.olderOpenFlags(); opens {

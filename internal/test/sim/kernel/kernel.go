@@ -5,6 +5,7 @@
 package kernel
 
 import (
+	"context"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"unsafe"
 
 	"rdmafs/internal/sys/memory"
+	"rdmafs/internal/sys/process"
 	"rdmafs/internal/test/sim/history"
 
 	gofuse "github.com/hanwen/go-fuse/v2/fuse"
@@ -268,6 +270,16 @@ func (k *Kernel) CreatesNothing(thread int) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.processes[thread].createsNothing
+}
+
+// TruncatorOf returns what /proc would show of a thread that truncates. This kernel undoes no write.
+func (k *Kernel) TruncatorOf(_ context.Context, thread int) process.Truncator {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.processes[thread].visible {
+		return process.ProgramTruncates
+	}
+	return process.EitherTruncates
 }
 
 // SpareMemory is plenty.
