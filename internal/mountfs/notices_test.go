@@ -204,3 +204,32 @@ func TestAnOpenThatIsRefusedLeavesNoAttributesForItsSecondTryToDrop(t *testing.T
 		kernel.expect(t, "attributes")
 	})
 }
+
+// A read does not ask while the kernel has fresh attributes, and so would get the outdated pages.
+func TestNoReplyLeasesAttributesWhileOutdatedPagesRemain(t *testing.T) {
+	for name, request := range map[string]func(context.Context, *file) (vfs.Stat, error){
+		"a truncation": func(ctx context.Context, f *file) (vfs.Stat, error) {
+			return f.SetAttr(ctx, vfs.SetAttr{Size: new(uint64(100))})
+		},
+		"a lookup": func(ctx context.Context, f *file) (vfs.Stat, error) {
+			entry, err := f.fs.Lookup(ctx, nil, vfs.Name{Dir: vfs.Root, Name: "f"}, nil)
+			return entry.Stat, err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				_, f, kernel := openWatched(t)
+				f.node.DropData()
+				during, err := request(t.Context(), f)
+				close(kernel.unblocked)
+				must(t, err)
+				synctest.Wait()
+				after, err := request(t.Context(), f)
+				must(t, err)
+				if during.Fresh != 0 || after.Fresh == 0 {
+					t.Errorf("the lease is %v during the drop and %v after it, want one only after it", during.Fresh, after.Fresh)
+				}
+			})
+		})
+	}
+}

@@ -125,6 +125,9 @@ func (n *Inode) Stat() vfs.Stat {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	stat := vfs.Stat{Attr: n.state.Attr, Fresh: n.state.TrustedFor(n.Mount.Clock.Now())}
+	if n.Kernel.IsDropping() { // A read must then ask for the attributes first, which waits until the outdated pages are gone.
+		stat.Fresh = 0
+	}
 	stat.FileID = n.Number
 	if c := n.Content(); c != nil {
 		return c.Overlay(stat)

@@ -222,13 +222,10 @@ func (c *Content) DropData() {
 // awaitDrops comes before attributes go to the kernel, which ignores them if an invalidation overtakes the reply.
 // A reader would then get the outdated pages that are still there.
 func (c *Content) awaitDrops(ctx context.Context) {
-	queued := c.dropQueued.Load()
-	if queued != nil {
+	if queued := c.dropQueued.Load(); queued != nil {
 		_ = wait.For(ctx, *queued) // Whoever has left reads nothing.
 	}
-	if queued != nil || c.inode.Kernel.Mappable() { // Writing a mapping's dirty pages makes any invalidation slow.
-		c.inode.Kernel.AwaitDrops(ctx)
-	}
+	c.inode.Kernel.AwaitDrops(ctx)
 }
 
 // DoubtData implements inode.Content. The kernel drops its pages by itself, when it sees the new mtime. It ignores

@@ -3,6 +3,7 @@ package pagecache
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"rdmafs/internal/sys/wait"
 	"rdmafs/internal/vfs"
@@ -18,6 +19,8 @@ type Inode struct {
 	id     vfs.NodeID
 	// extending lets one new size at a time wait in the kernel.
 	extending wait.Turn
+	// hasDropped says that pages have ever been dropped in the background. It keeps other files away from the mount's queue.
+	hasDropped atomic.Bool
 
 	// Nothing is locked under mu.
 	mu sync.Mutex
@@ -88,14 +91,15 @@ func (i *Inode) Invalidate() {
 	var open bool
 	i.with(func() { i.version, i.staleAttributes, open = i.version+1, true, i.open })
 	if open {
-		i.kernel.add(laneID{pages, i.id}, invalidation{node: i.id})
+		i.InvalidateRange(0, 0)
 	} else {
 		i.InvalidateAttributes()
 	}
 }
 
-// InvalidateRange has the kernel drop some pages in the background.
+// InvalidateRange has the kernel drop some pages in the background, or all for a length of 0.
 func (i *Inode) InvalidateRange(offset uint64, length int) {
+	i.hasDropped.Store(true)
 	i.kernel.add(laneID{pages, i.id}, invalidation{node: i.id, offset: offset, length: length})
 }
 
@@ -136,8 +140,17 @@ func (i *Inode) DropPages(ctx context.Context) error {
 	return i.kernel.sendAndWait(ctx, func(kernel vfs.Kernel) { kernel.DropData(i.id) })
 }
 
+// IsDropping reports whether the kernel may still hold pages that have been invalidated.
+func (i *Inode) IsDropping() bool {
+	return i.hasDropped.Load() && i.kernel.whenSent(laneID{pages, i.id}) != nil
+}
+
 // AwaitDrops waits until the pages that have been invalidated so far are gone.
-func (i *Inode) AwaitDrops(ctx context.Context) { i.kernel.awaitLane(ctx, laneID{pages, i.id}) }
+func (i *Inode) AwaitDrops(ctx context.Context) {
+	if i.hasDropped.Load() {
+		i.kernel.awaitLane(ctx, laneID{pages, i.id})
+	}
+}
 
 // DropRange is DropPages for the range of a write that has bypassed them.
 func (i *Inode) DropRange(ctx context.Context, offset uint64, length int) {
