@@ -18,6 +18,11 @@ from rdmafs import _helper
 
 fs = rdmafs.NFSFileSystem(sys.argv[1], os.environ["TEST_OPTIONS"])
 
+def freeze(pid):
+    os.kill(pid, signal.SIGSTOP)  # Its threads stop only once they have been scheduled.
+    while any("(stopped)" not in open(f"/proc/{pid}/task/{thread}/status").read() for thread in os.listdir(f"/proc/{pid}/task")):
+        os.sched_yield()
+
 def helpers():
     mark = b"RDMAFS_HELPER=" + os.environ["RDMAFS_HELPER"].encode()
     found = []
@@ -61,7 +66,7 @@ def test_a_dead_helper_is_an_exception_and_is_replaced(tmp_path: pathlib.Path, s
     ended = job(tmp_path, source, """
     fs.pipe("f", b"data")
     (helper,) = helpers()
-    os.kill(helper, signal.SIGSTOP)
+    freeze(helper)
     threading.Timer(0.2, os.kill, [helper, signal.SIGKILL]).start()
     try:
         fs.cat("f")
@@ -76,7 +81,7 @@ def test_an_awaited_read_holds_up_neither_its_loop_nor_the_next_one(tmp_path: pa
     import asyncio
     fs.pipe({"f": b"first", "g": b"second"})
     (helper,) = helpers()
-    os.kill(helper, signal.SIGSTOP)
+    freeze(helper)
     async def give_up():
         reading = asyncio.ensure_future(fs._cat_file("f"))
         for _ in range(10):
@@ -94,8 +99,9 @@ def test_ctrl_c_ends_a_call_and_not_the_helper(tmp_path: pathlib.Path, source: s
     signal.signal(signal.SIGINT, signal.default_int_handler)
     fs.pipe({"f": b"first", "g": b"second"})
     (helper,) = helpers()
-    for each in signal.SIGTERM, signal.SIGINT, signal.SIGSTOP:
+    for each in signal.SIGTERM, signal.SIGINT:
         os.kill(helper, each)
+    freeze(helper)
     threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
     try:
         fs.cat("f")

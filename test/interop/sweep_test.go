@@ -41,9 +41,9 @@ func TestInteropAFileIsSweptOnlyIntoTheReadersFreeMemory(t *testing.T) {
 
 // A stopped daemon stands in for a killed one that a store keeps: it holds the connection, and answers nothing.
 func TestInteropAForcedUnmountFreesTheCallersOfAStuckDaemon(t *testing.T) {
-	said := inLab(t, `mountpoint -q /sys/fs/fuse/connections || mount -t fusectl none /sys/fs/fuse/connections
+	said := inLab(t, rig.DefineFreeze+`; mountpoint -q /sys/fs/fuse/connections || mount -t fusectl none /sys/fs/fuse/connections
 		./rdmafs mount 127.0.0.1:/export mnt -o proto=tcp; daemon=$(./rdmafs stats mnt | sed -n 's/^Daemon \([0-9]*\):.*/\1/p')
-		exec 5<mnt; kill -STOP $daemon; timeout 60 stat /proc/self/fd/5/absent 2>failure & caller=$!
+		exec 5<mnt; freeze $daemon; timeout 60 stat /proc/self/fd/5/absent 2>failure & caller=$!
 		./rdmafs unmount --force mnt; wait $caller || true; kill -9 $daemon; cat failure`)
 	if !strings.Contains(said, "connection abort") && !strings.Contains(said, "not connected") {
 		t.Errorf("the caller said %q", said)

@@ -29,7 +29,7 @@ func TestWritersWaitUnderALimitOnMemory(t *testing.T) {
 			files[i] = rig.Open(t, m.Path(fmt.Sprint(i)), os.O_WRONLY|os.O_CREATE)
 		}
 		// All at once and with the server stopped, so that each write waits in the daemon if it can.
-		rig.Must(t, server.Process.Process.Signal(syscall.SIGSTOP))
+		rig.Freeze(t, server.Process.Process.Pid)
 		var writers sync.WaitGroup
 		for _, file := range files {
 			writers.Go(func() {

@@ -23,7 +23,7 @@ func TestListReachesMountsInOtherNamespaces(t *testing.T) {
 		daemon=$(pid $second); grep -qa rdmafs /proc/$daemon/cmdline
 		"$R" unmount $second; gone $daemon; fails "$R" stats $second
 
-		daemon=$(pid job); kill -STOP $daemon; listed job; kill -CONT $daemon
+		daemon=$(pid job); freeze $daemon; listed job; kill -CONT $daemon
 		fails "$R" unmount job
 		"$R" unmount --force job; gone $daemon; echo "saved: $(cat served/f)"
 		fails grep "$PWD/job" /proc/$holder/mounts

@@ -26,7 +26,7 @@ func TestRemount(t *testing.T) {
 
 		# With the timeouts that it had, this would outlast the test.
 		"$R" mount mnt -o remount,timeo=1,retrans=0,actimeo=0
-		kill -STOP $server; fails stat mnt/absent; kill -CONT $server`),
+		freeze $server; fails stat mnt/absent; kill -CONT $server`),
 		"rdmafs: nconnect=2 cannot be set on a live mount", "cannot make that other:/path", "not an rdmafs mount", "usage: rdmafs mount", "Connection timed out")
 }
 
@@ -88,7 +88,7 @@ func TestRemountReadOnlyThroughMount(t *testing.T) {
 func TestRemountReadOnlyWaitsForTheServer(t *testing.T) {
 	userSession(t, `"$R" mount $S mnt -o $O; mkfifo gate
 		(exec >mnt/f; printf a; echo >gate; read -r <gate; printf b; kill -KILL $BASHPID) & read -r <gate
-		kill -STOP $server; echo >gate; wait $! || true
+		freeze $server; echo >gate; wait $! || true
 		"$R" mount mnt -o remount,ro 2>said & await grep -qs 'waiting for the server' said; fails gone $!
 		kill -CONT $server; wait $!; [ $(cat served/f) = ab ]`)
 }

@@ -21,6 +21,7 @@ const jobPrologue = `cd "$1"; PATH=$(dirname "$0"):/usr/bin:/bin; mode=$2; mkdir
 	tree() { echo $1; for child in $(children $1); do tree $child; done; }
 	daemon() { for child in $(children $1); do ! grep -qx rdmafs /proc/$child/comm || echo $child; done; }
 	` + defineGone + `
+	` + rig.DefineFreeze + `
 	clean() { [[ -z $(ls -A mnt) ]] && ! grep -q " $PWD/mnt " /proc/self/mountinfo; }
 	# A command that begins with $hold says that it has started, and goes on when the file go exists.
 	export hold='echo $$ >>started; until [ -e go ]; do sleep 0.02; done'
@@ -147,11 +148,11 @@ func TestRunEnds(t *testing.T) {
 		{"when the daemon is killed", `$run mnt -- sh -c "$hold; echo lost >mnt/f; true" & await '[[ -s started ]]'
 			daemon=$(daemon $!); kill -9 $daemon; await "gone $daemon"; touch go; status wait $!`,
 			"32", []string{"not connected", "died before the job had ended"}},
-		{"before the server answers", `kill -STOP $server; $run mnt -- echo ran & job=$!; await '[[ $(daemon $job) ]]'; all=$(tree $job)
+		{"before the server answers", `freeze $server; $run mnt -- echo ran & job=$!; await '[[ $(daemon $job) ]]'; all=$(tree $job)
 			await "grep -qs . /proc/\$(daemon $job)/fdinfo/5"; kill $job; status wait $job; gone $all`, "143", nil},
 	})
 	const away = `$run mnt -- sh -c "exec >mnt/f; $hold; echo kept; kill -9 \$\$" 2>said & job=$!; await '[[ -s started ]]'
-		kill -STOP $server; touch go; await 'grep -q "waiting for the server to take 5 B" said'; `
+		freeze $server; touch go; await 'grep -q "waiting for the server to take 5 B" said'; `
 	runJobs(t, privately, []jobCase{
 		{"when the server is back", away + `kill $(tree $job); kill -CONT $server; status wait $job; cat srv/f`, "137 kept", nil},
 		{"when told twice", away + `await "! kill $job 2>/dev/null || ! sleep 0.3"; status wait $job; tail -n1 said >&2`,
@@ -219,7 +220,7 @@ func TestRunHeedsSignalsWhileItJoins(t *testing.T) {
 			await 'grep -qsx job-keeper /proc/$(children $job)/comm'; kill -INT -- -$job; status wait $job; }
 		`
 	runJobs(t, sharing, []jobCase{
-		{"a stopped daemon", prologue + `kill -STOP $(daemon $first); interrupt; kill -CONT $(daemon $first); touch go; wait $first`, "130", nil},
+		{"a stopped daemon", prologue + `freeze $(daemon $first); interrupt; kill -CONT $(daemon $first); touch go; wait $first`, "130", nil},
 		{"an address that is taken", prologue + `squat; interrupt; status $run mnt -- echo ran`, "130 32", []string{"does not answer"}},
 	})
 }

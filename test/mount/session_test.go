@@ -23,6 +23,7 @@ const sessionPrologue = `exec 2>&1; cd "$1"; mkdir served mnt; mkfifo line
 	ids() { listed ${1-} | cut -d' ' -f1; }
 	pid() { "$R" stats --json "$1" | sed -n 's/^  "pid": \(.*\),/\1/p'; }
 	` + defineGone + `
+	` + rig.DefineFreeze + `
 	unmounted() { ! grep -qF " $PWD/$1 " /proc/mounts; }
 	`
 

@@ -46,7 +46,7 @@ func timesMounted(t *testing.T, m *rig.Mount) int {
 func TestOneOfManyRacingMountsWins(t *testing.T) {
 	server, m := rig.Serve(t), rig.NewMountPoint(t)
 	// The stopped server holds each of them back until all have found the directory free.
-	rig.Must(t, server.Process.Process.Signal(unix.SIGSTOP))
+	rig.Freeze(t, server.Process.Process.Pid)
 	var racers sync.WaitGroup
 	said, logs := make([][]byte, 4), t.TempDir()
 	for i := range said {

@@ -33,7 +33,7 @@ func immutable(t *testing.T, export rig.Export) {
 				return fmt.Sprint("a later pass made the calls ", calls)
 			}
 			daemon := m.Stats(t).PID
-			rig.Must(t, syscall.Kill(daemon, syscall.SIGSTOP))
+			rig.Freeze(t, daemon)
 			defer func() { rig.Must(t, syscall.Kill(daemon, syscall.SIGCONT)) }()
 			return rig.Shell(t, "/", "timeout -s KILL 20 sh -ec 'ls $0/many; flock $0/large cksum $0/large; cat $0/link/c/f; ! test -e $0/absent' "+dir+
 				" >/dev/null || printf 'a later pass failed without the daemon'")
