@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"rdmafs/internal/mountfs/namespace"
 	"rdmafs/internal/nfs"
 	"rdmafs/internal/vfs"
 )
@@ -210,4 +211,27 @@ func TestCookiesThatEqualTheOffsetsOfTheDots(t *testing.T) {
 			t.Fatal(names, err)
 		}
 	})
+}
+
+func TestANewNameGetsNoLeaseIfItsDirectoryChangedWhileItWasMade(t *testing.T) {
+	for _, changes := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			server, fs := mountFake(t, 1, "")
+			name, err := namespace.Resolve(fs.mount, vfs.Name{Dir: vfs.Root, Name: "f"})
+			must(t, err)
+			must(t, name.Parent.Revalidate(t.Context(), nil))
+			_, entry, err := name.Add(t.Context(), nil, nil, nil, func() (made nfs.Entry, dir nfs.Update, isNew bool, _ error) {
+				made, dir.After = nfs.Entry{Handle: "f", Attr: *server.attr("f")}, server.attr("root")
+				if changes {
+					server.with(func() { server.dirChange++ })
+					must(t, name.Parent.Revalidate(t.Context(), nil))
+				}
+				return made, dir, true, nil
+			})
+			must(t, err)
+			if leased := entry.NameFresh > 0; leased == changes {
+				t.Errorf("the lease is %v where a change is %v", entry.NameFresh, changes)
+			}
+		})
+	}
 }

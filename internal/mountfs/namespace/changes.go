@@ -31,8 +31,10 @@ func noteLinksMoved(n *inode.Inode, sent moment.Moment) {
 
 // noteChange takes in the outcome of a call that set out to change the name.
 // It returns what the name stood for, and the moment at which its new state is confirmed.
+// That is 0 if another client's change to the directory was noticed during the call, since it may have been the later one.
 func (name Name) noteChange(update nfs.Update, sent moment.Moment, err error) (was *inode.Inode, confirmed moment.Moment) {
 	dir := name.Parent
+	overtaken := !dir.Dir.Trusts(sent)
 	node, confirmed := dir.Dir.NoteChange(name.Text, err == nil, func() (stamp moment.Moment) {
 		if err == nil && update.After == nil { // Nothing says that another client had left the name alone.
 			dir.Dir.Invalidate()
@@ -40,6 +42,9 @@ func (name Name) noteChange(update nfs.Update, sent moment.Moment, err error) (w
 		dir.Merge(attr.Reply{Update: update, Sent: sent, IsOurChange: true}, func(*attr.State) { stamp = dir.Mount.Clock.Stamp() })
 		return stamp
 	})
+	if overtaken {
+		confirmed = 0
+	}
 	if node == nil {
 		return nil, confirmed
 	}
