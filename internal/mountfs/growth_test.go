@@ -140,6 +140,12 @@ func TestTheKernelIsGivenASizeThatItHasLost(t *testing.T) {
 				t.Fatalf("read %d bytes, want 1", data.Len())
 			}
 		},
+		"an open with O_TRUNC beside a write": func(t *testing.T, _ *fakeServer, f *file) {
+			other, err := f.fs.Open(t.Context(), nil, f.node.ID, syscall.O_WRONLY|syscall.O_TRUNC, false)
+			must(t, err)
+			defer other.Release()
+			must(t, f.Write(t.Context(), 99, buf.Wrap([]byte("!")), syscall.O_DSYNC))
+		},
 		"a failed write that reaches the server": func(t *testing.T, _ *fakeServer, f *file) {
 			killed, kill := context.WithCancel(t.Context())
 			kill()

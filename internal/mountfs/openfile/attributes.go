@@ -126,10 +126,15 @@ func Change(ctx context.Context, n *inode.Inode, does Effect, call func() (nfs.U
 
 // SetAttr changes the file's attributes.
 func (f *File) SetAttr(ctx context.Context, change nfs.SetAttr) (vfs.Stat, error) {
-	if change.Size != nil && change.Mtime == nil && f.mayBeRollback(ctx) { // O_TRUNC comes with a time.
+	atOpen := change.Size != nil && change.Mtime != nil // Only O_TRUNC comes with a time.
+	if change.Size != nil && !atOpen && f.mayBeRollback(ctx) {
 		return f.refuseRollback(ctx, *change.Size)
 	}
-	return SetAttr(ctx, f.inode, f.who, change, func() (nfs.Update, error) { return f.opening.remote.SetAttr(ctx, change) })
+	stat, err := SetAttr(ctx, f.inode, f.who, change, func() (nfs.Update, error) { return f.opening.remote.SetAttr(ctx, change) })
+	if atOpen && len(f.content.heldFiles()) > 1 { // The kernel sets the size to 0 when the open returns, whatever has been written meanwhile.
+		f.inode.Kernel.DoubtSize()
+	}
+	return stat, err
 }
 
 // mayBeRollback reports whether a truncation may be the kernel's own. When a direct or asynchronous write fails, the kernel truncates

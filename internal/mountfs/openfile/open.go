@@ -43,7 +43,9 @@ func (fs *Files) Open(ctx context.Context, who *nfs.Identity, n *inode.Inode, fl
 	if f.content.mayHideData(n.Stat().Attr) {
 		n.Kernel.DropAttributes()
 	}
-	n.Kernel.AnnounceGrowth(ctx, f.content)
+	if flags&syscall.O_TRUNC == 0 { // Or the kernel would forget it at once.
+		n.Kernel.AnnounceGrowth(ctx, f.content)
+	}
 	return f, nil
 }
 

@@ -78,6 +78,7 @@ func TestSeedsOfRareRaces(t *testing.T) {
 		"a creation that a restart repeats, of another client's file":     969384954217,
 		"a sendfile under a lock, after a slow write that fails":          848564152156,
 		"a read after a truncation, while a write's pages await a drop":   460074824994,
+		"a sendfile after a write that met an open with O_TRUNC":          11358034893,
 		"a creation whose reply comes after another client's rename":      711573877456,
 	} {
 		t.Log(race)
