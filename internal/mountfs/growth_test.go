@@ -40,6 +40,15 @@ func (k *watchedKernel) DropData(vfs.NodeID) {
 	k.record("data")
 }
 
+// wantTold first lets the notices that are on their way arrive.
+func (k *watchedKernel) wantTold(t *testing.T, notice string) {
+	t.Helper()
+	synctest.Wait()
+	if !slices.Contains(k.told, notice) {
+		t.Errorf("the kernel was told only %q, and not %q", k.told, notice)
+	}
+}
+
 // openGrown opens a file of 5 bytes, which another client then brings to 8. Only the kernel has not heard.
 func openGrown(t *testing.T) (*file, *watchedKernel) {
 	server, fs := mountFake(t, 1, "")
@@ -102,10 +111,7 @@ func TestAKilledCallerDoesNotWaitForNewsOfGrowth(t *testing.T) {
 		_, err := f.Stat(ctx)
 		must(t, err)
 		close(kernel.unblocked)
-		synctest.Wait()
-		if !slices.Contains(kernel.told, "size 8") {
-			t.Errorf("the kernel was told only %q", kernel.told)
-		}
+		kernel.wantTold(t, "size 8")
 	})
 }
 
@@ -121,10 +127,7 @@ func TestGrowthReachesTheKernelIfTheFileShrinksWhileItsPagesAreDropped(t *testin
 		time.Sleep(time.Second)
 		resize(200)
 		close(kernel.unblocked)
-		synctest.Wait()
-		if !slices.Contains(kernel.told, "size 200") {
-			t.Errorf("the kernel was told only %q", kernel.told)
-		}
+		kernel.wantTold(t, "size 200")
 	})
 }
 
@@ -178,10 +181,7 @@ func TestTheKernelIsGivenASizeThatItHasLost(t *testing.T) {
 						_, err := f.Stat(t.Context())
 						must(t, err)
 					}
-					synctest.Wait()
-					if !slices.Contains(kernel.told, "size 100") {
-						t.Errorf("the kernel was told only %q", kernel.told)
-					}
+					kernel.wantTold(t, "size 100")
 				})
 			})
 		}
@@ -202,10 +202,7 @@ func TestATruncationCutsTheKernelsPagesThoughAnotherClientExtendsTheFileAtOnce(t
 		}
 		_, err = f.Stat(t.Context())
 		must(t, err)
-		synctest.Wait()
-		if !slices.Contains(kernel.told, "size 100") {
-			t.Errorf("the kernel was told only %q", kernel.told)
-		}
+		kernel.wantTold(t, "size 100")
 	})
 }
 
